@@ -1,0 +1,49 @@
+//! Ending every descendant of a process, with no privilege and no cgroup.
+//!
+//! A subreaper inherits the orphans of its descendants. Killing its children again and again
+//! therefore reaches every one of them, whatever session or group it has moved to.
+
+use std::{fs, io};
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, set_child_subreaper,
+    waitid, waitpid,
+};
+
+/// Makes this process the parent of its descendants' orphans.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+/// The children of the main thread, dead or alive. Orphans are always its own.
+pub fn list() -> io::Result<Vec<Pid>> {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    if matches!(waitid(WaitId::All, peek), Err(Errno::CHILD)) {
+        return Ok(Vec::new());
+    }
+    let pids = fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id()))?;
+    Ok(pids.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect())
+}
+
+/// Kills the children that are not to `keep`, and returns them. Once they have been reaped, their
+/// own children are this process's.
+pub fn kill_all_but(keep: impl Fn(Pid) -> bool) -> io::Result<Vec<Pid>> {
+    let mut doomed = list()?;
+    // One that has gained privileges cannot be killed, and must not be waited for.
+    doomed.retain(|&pid| !keep(pid) && kill_process(pid, Signal::KILL).is_ok());
+    Ok(doomed)
+}
+
+/// Kills and reaps every descendant, except the children to `keep` and their own.
+pub fn sweep(keep: impl Fn(Pid) -> bool) -> io::Result<()> {
+    loop {
+        let doomed = kill_all_but(&keep)?;
+        if doomed.is_empty() {
+            return Ok(());
+        }
+        for pid in doomed {
+            retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()))?;
+        }
+    }
+}

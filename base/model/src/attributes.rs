@@ -1,0 +1,70 @@
+//! An event's attributes as they lie in shared memory: `key NUL value NUL`, over and over.
+//!
+//! Setting one appends an entry, and the last entry of a key wins. So a value is a C string
+//! where it lies, nothing that a handler was given ever moves, and what the stages set is
+//! simply all that follows the trigger's entries.
+
+/// The most bytes in the attributes of one event.
+pub const MAX_SIZE: usize = 128 << 10;
+
+/// The id of the run.
+pub const RUN: &str = "run";
+/// The name of the workflow.
+pub const WORKFLOW: &str = "workflow";
+/// The media type of the body.
+pub const CONTENT_TYPE: &str = "content-type";
+/// Why a stage failed.
+pub const ERROR: &str = "error";
+/// In a traced run, one entry for each stage: its name, a space, and its time in nanoseconds.
+pub const TIMING: &str = "tactus.timing";
+
+/// Whether a function may set `key`. The characters are those of an HTTP header's name.
+pub fn is_key(key: &[u8]) -> bool {
+    !key.is_empty()
+        && key.iter().all(|c| c.is_ascii_alphanumeric() || b"._-!#$%&'*+^`|~".contains(c))
+}
+
+/// Appends an entry. Neither part may hold a NUL.
+pub fn push(encoded: &mut Vec<u8>, key: &[u8], value: &[u8]) {
+    for part in [key, value] {
+        encoded.extend_from_slice(part);
+        encoded.push(0);
+    }
+}
+
+/// The entries, oldest first. Any bytes are safe to read: an unfinished entry is no entry.
+pub fn entries(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut rest = encoded;
+    let mut part = move || {
+        let (part, after) = rest.split_at(memchr::memchr(0, rest)?);
+        rest = &after[1..];
+        Some(part)
+    };
+    std::iter::from_fn(move || Some((part()?, part()?)))
+}
+
+/// The current value of `key`. The byte after it is a NUL.
+pub fn get<'a>(encoded: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
+    entries(encoded).filter(|(name, _)| *name == key).last().map(|(_, value)| value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_entry_wins() {
+        let mut encoded = Vec::new();
+        for (key, value) in [("a", "1"), ("b", ""), ("a", "2")] {
+            push(&mut encoded, key.as_bytes(), value.as_bytes());
+        }
+        assert_eq!(get(&encoded, b"a"), Some(&b"2"[..]));
+        assert_eq!(get(&encoded, b"b"), Some(&b""[..]));
+        assert_eq!(get(&encoded, b"1"), None);
+    }
+
+    #[test]
+    fn an_unfinished_entry_is_ignored() {
+        assert_eq!(entries(b"a\0x\0b\0y").count(), 1);
+    }
+}

@@ -1,0 +1,78 @@
+//! The workflow file as it is written, before any check that looks at two values at once.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, value};
+use toml::Spanned;
+
+use crate::plan::{Class, Library};
+use crate::units::{Size, Time};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WorkflowFile {
+    pub name: Spanned<String>,
+    #[serde(default)]
+    pub qos: Class,
+    pub deadline: Option<Spanned<Time>>,
+    pub timeout: Option<Spanned<Time>>,
+    pub max_body: Option<Spanned<Size>>,
+    pub concurrency: Option<Spanned<i64>>,
+    pub warm: Option<Spanned<i64>>,
+    pub idle: Option<Spanned<Time>>,
+    #[serde(default, deserialize_with = "stages")]
+    pub stage: Vec<Spanned<StageTable>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[stage]] table")]
+pub(crate) struct StageTable {
+    pub name: Spanned<String>,
+    pub dlf: Option<Spanned<Library>>,
+    pub wasm: Option<Spanned<String>>,
+    pub spawn: Option<Spanned<Words>>,
+    pub files: Option<Spanned<Words>>,
+    #[serde(default)]
+    pub env: BTreeMap<Spanned<String>, Spanned<String>>,
+    pub build: Option<String>,
+    pub qos: Option<Spanned<Class>>,
+    pub timeout: Option<Spanned<Time>>,
+    #[serde(default)]
+    pub isolate: bool,
+}
+
+/// A list of strings, with a better complaint than serde's about a lone string.
+pub(crate) struct Words(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Words {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        list(from, r#"a list of strings, such as ["a", "b"]"#).map(Self)
+    }
+}
+
+fn stages<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Spanned<StageTable>>, D::Error> {
+    list(from, "a [[stage]] table, in double brackets, for each stage")
+}
+
+fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+    expected: &'static str,
+) -> Result<Vec<T>, D::Error> {
+    struct Visitor<T>(&'static str, std::marker::PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str(self.0)
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+            Vec::deserialize(value::SeqAccessDeserializer::new(items))
+        }
+    }
+
+    from.deserialize_seq(Visitor(expected, std::marker::PhantomData))
+}

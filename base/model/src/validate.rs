@@ -1,0 +1,213 @@
+//! Turns the text of a workflow file into a [`Plan`], or says what is wrong with it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use toml::Spanned;
+
+use crate::file::{StageTable, WorkflowFile};
+use crate::mistake::Mistake;
+use crate::plan::{Class, Function, Library, Located, Plan, Stage, cut};
+use crate::units::{Size, Time, show_size};
+
+/// The most bytes in a workflow file.
+pub const MAX_FILE_SIZE: usize = 1 << 20;
+const MAX_STAGES: usize = 1000;
+const MAX_NAME: usize = 63;
+const MAX_BODY: usize = 2 << 30;
+const MAX_WORKERS: usize = 1024;
+const MAX_ENV_SIZE: usize = 64 << 10;
+const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+const ARCHITECTURES: &[&str] =
+    &["x86_64", "aarch64", "riscv64", "loongarch64", "powerpc64", "s390x"];
+
+/// Whether `text` may name a workflow or a stage. Such a name is safe in a URL, a path and a header.
+pub fn is_name(text: &str) -> bool {
+    text.len() <= MAX_NAME
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
+}
+
+impl Plan {
+    /// Reads and checks a workflow file.
+    pub fn parse(source: &str) -> Result<Self, Mistake> {
+        if source.len() > MAX_FILE_SIZE {
+            let cause = format!("the file is larger than {}", show_size(MAX_FILE_SIZE));
+            return Err(Mistake::new(0..0, cause, "move data into files that `files` names"));
+        }
+        let file: WorkflowFile = toml::from_str(source)?;
+        if file.stage.is_empty() {
+            let help = "add a [[stage]] with a `name` and one of `dlf`, `wasm` and `spawn`";
+            return Err(Mistake::new(file.name.span(), "the workflow has no stage", help));
+        }
+        if let Some(extra) = file.stage.get(MAX_STAGES) {
+            let cause = format!("the workflow has more than {MAX_STAGES} stages");
+            return Err(Mistake::new(extra.span(), cause, "split it into several workflows"));
+        }
+        let mut stages = Vec::new();
+        for table in file.stage {
+            stages.push(stage(table.into_inner(), file.qos, &stages)?);
+        }
+        let warm = count(file.warm, "warm", 0..=MAX_WORKERS)?.unwrap_or(1);
+        let concurrency = count(file.concurrency, "concurrency", warm.max(1)..=MAX_WORKERS)?;
+        Ok(Self {
+            name: name(file.name)?,
+            class: file.qos,
+            deadline: time(file.deadline)?,
+            timeout: time(file.timeout)?.unwrap_or(Duration::from_secs(30)),
+            max_body: body_limit(file.max_body)?,
+            concurrency: concurrency.unwrap_or(warm.max(64)),
+            warm,
+            idle: time(file.idle)?.unwrap_or(Duration::from_secs(10)),
+            segments: cut(&mut stages),
+            stages,
+        })
+    }
+}
+
+fn stage(table: StageTable, workflow: Class, earlier: &[Stage]) -> Result<Stage, Mistake> {
+    let at_name = table.name.span();
+    let name = name(table.name)?;
+    if earlier.iter().any(|stage| stage.name == name) {
+        let cause = format!("two stages are named `{name}`");
+        return Err(Mistake::new(at_name, cause, "give each stage its own name"));
+    }
+
+    let mut functions: Vec<_> = [
+        table.dlf.map(|value| locate(value, Function::Dlf)),
+        table.wasm.map(|value| locate(value, Function::Wasm)),
+        table.spawn.map(|value| locate(value, |words| Function::Spawn(words.0))),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    functions.sort_by_key(|function| function.span.start);
+    let Some(function) = functions.pop() else {
+        let cause = format!("stage `{name}` has no function");
+        return Err(Mistake::new(at_name, cause, "add one of `dlf`, `wasm` and `spawn`"));
+    };
+    if let Some(other) = functions.first() {
+        let kinds = (other.value.kind(), function.value.kind());
+        let cause = format!("stage `{name}` has both `{}` and `{}`", kinds.0, kinds.1);
+        return Err(Mistake::new(function.span, cause, "start another [[stage]] for this one"));
+    }
+    check_function(&function)?;
+
+    if let Some(class) = table.qos.as_ref().filter(|class| *class.get_ref() > workflow) {
+        let cause = format!("a stage cannot raise the class of a {workflow} workflow");
+        let help = format!("set `qos = \"{}\"` above the first [[stage]]", class.get_ref());
+        return Err(Mistake::new(class.span(), cause, help));
+    }
+    let no_files = Located { value: Vec::new(), span: at_name };
+    Ok(Stage {
+        name,
+        function,
+        files: table.files.map_or(no_files, |files| locate(files, |words| words.0)),
+        env: environment(table.env)?,
+        build: table.build,
+        class: table.qos.map_or(workflow, Spanned::into_inner),
+        timeout: time(table.timeout)?,
+        isolate: table.isolate,
+        segment: 0,
+    })
+}
+
+fn check_function(function: &Located<Function>) -> Result<(), Mistake> {
+    let wrong = |cause: &str, help: &str| Err(Mistake::new(function.span.clone(), cause, help));
+    match &function.value {
+        Function::Spawn(words) if words.first().is_none_or(String::is_empty) => {
+            wrong("`spawn` names no program", r#"write it as ["program", "argument"]"#)
+        }
+        Function::Spawn(words) if words.iter().any(|word| word.contains('\0')) => {
+            wrong("a command cannot hold a NUL character", "remove it")
+        }
+        Function::Dlf(Library::ByArchitecture(paths)) => {
+            match paths.keys().find(|key| !ARCHITECTURES.contains(&key.as_str())) {
+                Some(key) => wrong(
+                    &format!("unknown architecture `{key}`"),
+                    &Mistake::suggest(key, ARCHITECTURES),
+                ),
+                None if paths.is_empty() => wrong("`dlf` names no library", "give it a path"),
+                None => Ok(()),
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+fn environment(
+    table: BTreeMap<Spanned<String>, Spanned<String>>,
+) -> Result<BTreeMap<String, String>, Mistake> {
+    let mut size = 0;
+    for (key, value) in &table {
+        let (name, text) = (key.get_ref(), value.get_ref());
+        size += name.len() + text.len();
+        let (cause, help) = if name.is_empty() || name.contains(['=', '\0']) {
+            (format!("{name:?} cannot name a variable"), "use letters, digits and `_`")
+        } else if name.starts_with("TACTUS_") {
+            (format!("`{name}` starts with `TACTUS_`, which is the node's"), "rename it")
+        } else if text.contains('\0') {
+            (format!("`{name}` holds a NUL character"), "remove it")
+        } else if size > MAX_ENV_SIZE {
+            let cause = format!("`env` is larger than {}", show_size(MAX_ENV_SIZE));
+            (cause, "move data into files that `files` names")
+        } else {
+            continue;
+        };
+        return Err(Mistake::new(key.span(), cause, help));
+    }
+    Ok(table.into_iter().map(|(key, value)| (key.into_inner(), value.into_inner())).collect())
+}
+
+fn locate<T, U>(value: Spanned<T>, convert: impl FnOnce(T) -> U) -> Located<U> {
+    Located { span: value.span(), value: convert(value.into_inner()) }
+}
+
+fn name(text: Spanned<String>) -> Result<String, Mistake> {
+    if is_name(text.get_ref()) {
+        return Ok(text.into_inner());
+    }
+    let help =
+        format!("use up to {MAX_NAME} of a-z, A-Z, 0-9, `-` and `_`, from a letter or digit");
+    Err(Mistake::new(text.span(), format!("{:?} cannot be a name", text.get_ref()), help))
+}
+
+fn time(value: Option<Spanned<Time>>) -> Result<Option<Duration>, Mistake> {
+    let Some(value) = value else { return Ok(None) };
+    match value.get_ref().0 {
+        time if !time.is_zero() && time <= MAX_TIME => Ok(Some(time)),
+        _ => {
+            let help = "give a time above zero and up to 365 days";
+            Err(Mistake::new(value.span(), "this time is out of range", help))
+        }
+    }
+}
+
+fn body_limit(value: Option<Spanned<Size>>) -> Result<usize, Mistake> {
+    let Some(value) = value else { return Ok(64 << 20) };
+    match usize::try_from(value.get_ref().0) {
+        Ok(size @ 1..=MAX_BODY) => Ok(size),
+        _ => {
+            let help = format!("give a size above zero and up to {}", show_size(MAX_BODY));
+            Err(Mistake::new(value.span(), "`max_body` is out of range", help))
+        }
+    }
+}
+
+fn count(
+    value: Option<Spanned<i64>>,
+    key: &str,
+    range: RangeInclusive<usize>,
+) -> Result<Option<usize>, Mistake> {
+    let Some(value) = value else { return Ok(None) };
+    match usize::try_from(*value.get_ref()) {
+        Ok(count) if range.contains(&count) => Ok(Some(count)),
+        _ => {
+            let (low, high) = range.into_inner();
+            let why = if low > 1 { ", as it cannot be less than `warm`" } else { "" };
+            let help = format!("give a number from {low} to {high}{why}");
+            Err(Mistake::new(value.span(), format!("`{key}` is out of range"), help))
+        }
+    }
+}

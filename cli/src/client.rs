@@ -1,0 +1,148 @@
+//! The REST API of a node, from the outside.
+
+use std::env;
+use std::fs::File;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+use tactus_controller::wire::{Logs, Workflow};
+use tactus_model::{Bundle, Problem, is_name};
+use tactus_node::Home;
+use ureq::http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use ureq::{Agent, AsSendBody, Body};
+
+use crate::project::Upload;
+
+pub struct Client {
+    agent: Agent,
+    url: String,
+    token: String,
+}
+
+impl Client {
+    /// The node that the environment names, or else the one in `$TACTUS_HOME`.
+    pub fn find() -> Result<Self> {
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        match (variable("TACTUS_URL"), variable("TACTUS_TOKEN")) {
+            (Some(url), Some(token)) => Ok(Self::new(&url, &token)),
+            // The local token is never sent to an address that the local node did not write.
+            (Some(_), None) => {
+                bail!("TACTUS_URL needs TACTUS_TOKEN, from that node's `token` file")
+            }
+            (None, token) => {
+                let local = Self::local(&Home::find()?)?;
+                Ok(Self { token: token.unwrap_or(local.token), ..local })
+            }
+        }
+    }
+
+    pub fn local(home: &Home) -> Result<Self> {
+        let path = home.path().display();
+        let found = home.url().and_then(|url| Ok(Self::new(&url, &home.token()?)));
+        found.with_context(|| format!("found no node in {path}; start one with `tactus up`"))
+    }
+
+    fn new(url: &str, token: &str) -> Self {
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .timeout_connect(Some(Duration::from_secs(10)));
+        let (url, token) = (url.trim_end_matches('/').into(), token.trim().into());
+        Self { agent: config.build().into(), url, token }
+    }
+
+    /// Uploads the files that the node lacks, then deploys.
+    pub fn deploy(&self, upload: &Upload) -> Result<Workflow> {
+        for (digest, path) in &upload.paths {
+            let target = format!("/v1/artifacts/{digest}");
+            let status = self.send(Method::HEAD, &target, &[], ())?.status();
+            if status == StatusCode::UNAUTHORIZED {
+                // An answer to HEAD has no body in which to say so.
+                self.list()?;
+            }
+            if !status.is_success() {
+                let sent = self.send(Method::PUT, &target, &[], File::open(path)?);
+                sent.with_context(|| format!("cannot upload {}", path.display()))?;
+            }
+        }
+        let json = [(header::CONTENT_TYPE.as_str(), "application/json")];
+        let bundle = serde_json::to_vec::<Bundle>(&upload.bundle)?;
+        read(self.send(Method::POST, "/v1/workflows", &json, bundle)?)
+    }
+
+    pub fn list(&self) -> Result<Vec<Workflow>> {
+        self.get("/v1/workflows")
+    }
+
+    pub fn describe(&self, name: &str) -> Result<Workflow> {
+        self.get(&workflow(name)?)
+    }
+
+    pub fn logs(&self, name: &str, after: u64) -> Result<Logs> {
+        self.get(&format!("{}/logs?after={after}", workflow(name)?))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.send(Method::DELETE, &workflow(name)?, &[], ()).map(drop)
+    }
+
+    /// A status that a stage chose is no error here.
+    pub fn invoke(
+        &self,
+        target: &str,
+        body: impl AsSendBody,
+        trace: bool,
+    ) -> Result<Response<Body>> {
+        let headers: &[_] = if trace { &[("tactus-trace", "1")] } else { &[] };
+        self.send(Method::POST, &format!("/invoke/{target}"), headers, body)
+    }
+
+    fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        read(self.send(Method::GET, path, &[], ())?)
+    }
+
+    fn send(
+        &self,
+        method: Method,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl AsSendBody,
+    ) -> Result<Response<Body>> {
+        let has_answer = method != Method::HEAD;
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        for &(name, value) in headers {
+            request = request.header(name, value);
+        }
+        let request = request.header(header::AUTHORIZATION, format!("Bearer {}", self.token));
+        let request = request.body(body).with_context(|| format!("bad URL {}{path}", self.url))?;
+        let mut response = (self.agent.run(request))
+            .map_err(|why| anyhow!("cannot reach the node at {}: {why}; is it up?", self.url))?;
+        if has_answer && is_problem(response.status(), response.headers()) {
+            return Err(explain(response.body_mut().read_json()?));
+        }
+        Ok(response)
+    }
+}
+
+fn is_problem(status: StatusCode, headers: &HeaderMap) -> bool {
+    let media_type = headers.get(header::CONTENT_TYPE);
+    !status.is_success() && media_type.is_some_and(|value| value == Problem::CONTENT_TYPE)
+}
+
+fn explain(Problem { status, detail, stage, run, .. }: Problem) -> anyhow::Error {
+    let stage = stage.map(|stage| format!("stage `{stage}`: ")).unwrap_or_default();
+    let run = run.map(|run| format!(" (status {status}, run {run})")).unwrap_or_default();
+    anyhow!("{stage}{detail}{run}")
+}
+
+fn workflow(name: &str) -> Result<String, Problem> {
+    is_name(name).then(|| format!("/v1/workflows/{name}")).ok_or_else(|| Problem::no_workflow(name))
+}
+
+fn read<T: DeserializeOwned>(response: Response<Body>) -> Result<T> {
+    let status = response.status();
+    serde_json::from_reader(std::io::BufReader::new(response.into_body().into_reader()))
+        .with_context(|| format!("the answer ({status}) is not that of a node's control port"))
+}

@@ -1,0 +1,66 @@
+//! `invoke`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ureq::http::HeaderMap;
+
+use crate::args::Invoke;
+use crate::client::Client;
+use crate::output::{measured, table};
+
+pub fn run(Invoke { name, data, file, trace }: Invoke) -> Result<()> {
+    let client = Client::find()?;
+    let began = Instant::now();
+    let response = match (data, file) {
+        (Some(text), _) => client.invoke(&name, text.as_encoded_bytes(), trace),
+        (None, Some(path)) => {
+            let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()));
+            send_file(&client, &name, file?, trace)
+        }
+        (None, None) => {
+            if io::stdin().is_terminal() {
+                eprintln!("type the body, and end it with Ctrl-D");
+            }
+            send_file(&client, &name, io::stdin().as_fd().try_clone_to_owned()?.into(), trace)
+        }
+    };
+    let (round_trip, (head, body)) = (began.elapsed(), response?.into_parts());
+    // Past the line buffer of `io::stdout`, which would search a large output for line breaks.
+    let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    io::copy(&mut io::BufReader::with_capacity(1 << 18, body.into_reader()), &mut stdout)?;
+    if trace {
+        let stages = timings(&head.headers).chain([("(round trip)".into(), round_trip)]);
+        write!(io::stderr(), "\n{}", table(stages.map(|(stage, time)| [stage, measured(time)])))?;
+    }
+    ensure!(head.status.as_u16() < 400, "the workflow answered {}", head.status);
+    Ok(())
+}
+
+/// With its length if it has one, so that the node can refuse it or make room for it at once.
+fn send_file(
+    client: &Client,
+    name: &str,
+    mut file: File,
+    trace: bool,
+) -> Result<ureq::http::Response<ureq::Body>> {
+    let metadata = file.metadata()?;
+    ensure!(!metadata.is_dir(), "the body is a folder");
+    if metadata.is_file() && metadata.len() > 0 && io::Seek::stream_position(&mut file)? == 0 {
+        client.invoke(name, file, trace)
+    } else {
+        client.invoke(name, ureq::SendBody::from_owned_reader(file), trace)
+    }
+}
+
+/// The stages of a traced run, with their times.
+pub fn timings(headers: &HeaderMap) -> impl Iterator<Item = (String, Duration)> {
+    headers.get_all("server-timing").iter().filter_map(|timing| {
+        let (stage, milliseconds) = timing.to_str().ok()?.split_once(";dur=")?;
+        let time = Duration::try_from_secs_f64(milliseconds.parse::<f64>().ok()? / 1e3).ok()?;
+        Some((stage.to_owned(), time))
+    })
+}

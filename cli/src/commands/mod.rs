@@ -1,0 +1,7 @@
+//! What each command does.
+
+pub mod demo;
+pub mod deploy;
+pub mod inspect;
+pub mod invoke;
+pub mod up;

@@ -1,0 +1,189 @@
+//! A workflow on the user's disk: its file, its builds, and the files that it names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest as _, Sha256};
+use tactus_controller::wire::{MAX_ARTIFACT_SIZE, MAX_FILES};
+use tactus_model::{
+    Bundle, BundledFile, Digest, Function, MAX_FILE_SIZE, Mistake, Plan, Stage, normalize,
+    show_size,
+};
+use walkdir::WalkDir;
+
+use crate::diagnostic::FileMistake;
+
+/// Programs whose first argument, if it has one of these endings, is a script that must exist.
+const INTERPRETERS: [&str; 6] = ["python", "node", "sh", "bash", "ruby", "perl"];
+const SCRIPTS: [&str; 7] = [".py", ".js", ".mjs", ".cjs", ".sh", ".rb", ".pl"];
+
+pub struct Project {
+    pub plan: Plan,
+    file: PathBuf,
+    folder: PathBuf,
+    source: String,
+}
+
+/// A bundle, and where to read each of its files.
+pub struct Upload {
+    pub bundle: Bundle,
+    pub paths: BTreeMap<Digest, PathBuf>,
+}
+
+impl Project {
+    /// Reads a workflow file, or the `workflow.toml` of a folder.
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = if path.is_dir() { path.join("workflow.toml") } else { path.to_owned() };
+        let mut source = String::new();
+        File::open(&file)
+            .and_then(|file| file.take(MAX_FILE_SIZE as u64 + 1).read_to_string(&mut source))
+            .with_context(|| format!("cannot read {}", file.display()))?;
+        let folder = std::path::absolute(&file)?.parent().map(Path::to_owned).unwrap_or_default();
+        match Plan::parse(&source) {
+            Ok(plan) => Ok(Self { plan, file, folder, source }),
+            Err(mistake) => Err(FileMistake { mistake, file, text: source }.into()),
+        }
+    }
+
+    /// Checks that its files are there, unless a `build` is yet to make them.
+    pub fn check(&self) -> Result<()> {
+        let built = self.plan.stages.iter().any(|stage| stage.build.is_some());
+        if built { Ok(()) } else { self.files().map(drop) }
+    }
+
+    /// Runs its builds, and takes the digest of each of its files.
+    pub fn build(&self) -> Result<Upload> {
+        let mut done = BTreeSet::new();
+        for stage in &self.plan.stages {
+            let Some(build) = stage.build.as_ref().filter(|&build| done.insert(build)) else {
+                continue;
+            };
+            eprintln!("building {}: {build}", stage.name);
+            let mut shell = Command::new("sh");
+            shell.args(["-c", build]).current_dir(&self.folder);
+            let status = shell.stdin(Stdio::null()).stdout(io::stderr()).status()?;
+            ensure!(status.success(), "the build of stage `{}` failed ({status})", stage.name);
+        }
+        let bundle = Bundle { source: self.source.clone(), files: BTreeMap::new() };
+        let mut upload = Upload { bundle, paths: BTreeMap::new() };
+        for (name, path) in self.files()? {
+            let file = examine(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            upload.paths.insert(file.digest.clone(), path);
+            upload.bundle.files.insert(name, file);
+        }
+        Ok(upload)
+    }
+
+    /// Each file to upload, by its name in the bundle.
+    fn files(&self) -> Result<BTreeMap<String, PathBuf>> {
+        let mut files = BTreeMap::new();
+        for stage in &self.plan.stages {
+            self.add_files(stage, &mut files).map_err(|mistake| FileMistake {
+                mistake,
+                file: self.file.clone(),
+                text: self.source.clone(),
+            })?;
+        }
+        Ok(files)
+    }
+
+    fn add_files(
+        &self,
+        stage: &Stage,
+        files: &mut BTreeMap<String, PathBuf>,
+    ) -> Result<(), Mistake> {
+        let (needed, optional) = match &stage.function.value {
+            Function::Spawn(words) => (files_of_command(words), &words[..]),
+            function => (function.modules(), &[][..]),
+        };
+        if let Some(name) = needed.iter().find(|name| !self.folder.join(name).is_file()) {
+            return Err(self.missing(name, stage.function.span.clone()));
+        }
+        let beside = |word: &&str| !word.starts_with('/') && self.folder.join(word).is_file();
+        for name in needed.into_iter().chain(optional.iter().map(String::as_str).filter(beside)) {
+            files.insert(normalize(name), self.folder.join(name));
+        }
+
+        let wrong = |cause, help| Mistake::new(stage.files.span.clone(), cause, help);
+        for name in &stage.files.value {
+            let root = self.folder.join(name);
+            if name.starts_with('/') {
+                return Err(wrong(
+                    format!("`{name}` is absolute"),
+                    "give it from this file's folder",
+                ));
+            } else if !root.exists() {
+                return Err(self.missing(name, stage.files.span.clone()));
+            }
+            for entry in WalkDir::new(&root).follow_links(true) {
+                let entry =
+                    entry.map_err(|why| wrong(why.to_string(), "fix it, or leave it out"))?;
+                let inside = entry.path().strip_prefix(&root).ok().and_then(Path::to_str);
+                let Some(inside) = inside else {
+                    return Err(wrong(format!("{:?} is not UTF-8", entry.path()), "rename it"));
+                };
+                if entry.file_type().is_file() {
+                    files.insert(normalize(&format!("./{name}/{inside}")), entry.into_path());
+                }
+                if files.len() > MAX_FILES {
+                    return Err(wrong(
+                        format!("over {MAX_FILES} files"),
+                        "name fewer, or pack them",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn missing(&self, name: &str, span: std::ops::Range<usize>) -> Mistake {
+        let path = self.folder.join(name);
+        let neighbours: Vec<String> = (path.parent().and_then(|folder| fs::read_dir(folder).ok()))
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+            .collect();
+        let neighbours: Vec<&str> = neighbours.iter().map(String::as_str).collect();
+        let wanted = path.file_name().unwrap_or_default().to_string_lossy();
+        let help = match Mistake::nearest(&wanted, &neighbours) {
+            _ if path.is_dir() => "it is a folder; name the file in it".into(),
+            _ if name.contains('\\') => "write the path with `/`".into(),
+            Some(nearest) => format!("did you mean `{nearest}`?"),
+            None => "paths start at this file's folder; does it need building first?".into(),
+        };
+        Mistake::new(span, format!("there is no file `{name}`"), help)
+    }
+}
+
+/// The words of a command that can only mean files beside the workflow.
+fn files_of_command(words: &[String]) -> Vec<&str> {
+    let interprets = |program: &str| {
+        let name = program.rsplit('/').next().unwrap_or(program);
+        INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+    };
+    let program = words.first().filter(|program| program.contains('/'));
+    let script = words.get(1).filter(|word| {
+        interprets(&words[0]) && !word.starts_with('-') && SCRIPTS.iter().any(|s| word.ends_with(s))
+    });
+    program.into_iter().chain(script).map(String::as_str).filter(|w| !w.starts_with('/')).collect()
+}
+
+fn examine(path: &Path) -> Result<BundledFile> {
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    let limit = show_size(MAX_ARTIFACT_SIZE);
+    ensure!(metadata.len() <= MAX_ARTIFACT_SIZE as u64, "it is larger than {limit}");
+    let (mut file, mut hash) = (BufReader::with_capacity(1 << 16, file), Sha256::new());
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        hash.update(chunk);
+        let read = chunk.len();
+        file.consume(read);
+    }
+    let digest = <[u8; 32]>::from(hash.finalize()).into();
+    Ok(BundledFile { digest, executable: metadata.permissions().mode() & 0o111 != 0 })
+}

@@ -1,0 +1,147 @@
+//! The REST API on the control port.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Json, Path, Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, put};
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use tactus_model::{Bundle, Digest, Problem};
+
+use crate::wire::{Addresses, Logs, Workflow};
+use crate::{Controller, Node};
+
+/// Enough for the most files, with long paths.
+const MAX_JSON: usize = 32 << 20;
+
+/// The API, with the node's `own` routes beside it. Every request needs `token`.
+pub fn router<N: Node>(
+    controller: Controller<N>,
+    addresses: Addresses,
+    token: String,
+    own: Router,
+) -> Router {
+    Router::new()
+        .route("/v1/node", get(Json(addresses)))
+        .route("/v1/workflows", get(list).post(deploy))
+        .route("/v1/workflows/{name}", get(describe).delete(remove))
+        .route("/v1/workflows/{name}/logs", get(logs))
+        .route("/v1/artifacts/{digest}", put(upload).head(has_artifact))
+        .with_state(Arc::new(controller))
+        .merge(own)
+        .fallback(async || Refusal(Problem::new(StatusCode::NOT_FOUND, "the API has no such path")))
+        .layer(DefaultBodyLimit::max(MAX_JSON))
+        .layer(middleware::from_fn_with_state(Arc::new(token), authorize))
+}
+
+struct Refusal(Problem);
+
+type Answer<T> = Result<T, Refusal>;
+type Control<N> = State<Arc<Controller<N>>>;
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        self.0.response().map(Body::from)
+    }
+}
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        Self(problem)
+    }
+}
+
+/// Axum's own refusals are plain text.
+macro_rules! as_problem {
+    ($($rejection:ty),*) => {$(
+        impl From<$rejection> for Refusal {
+            fn from(rejection: $rejection) -> Self {
+                Self(Problem::new(rejection.status(), rejection.body_text()))
+            }
+        }
+    )*};
+}
+as_problem!(JsonRejection, PathRejection, QueryRejection);
+
+async fn authorize(
+    token: State<Arc<String>>,
+    mut request: Request,
+    next: Next,
+) -> Answer<Response> {
+    // Removed, so that a request which goes on to a function does not take the token there.
+    let offered = request.headers_mut().remove(header::AUTHORIZATION);
+    let offered = offered.as_ref().and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    if offered.is_some_and(|offered| offered.ct_eq(token.as_bytes()).into()) {
+        return Ok(next.run(request).await);
+    }
+    let detail = "this port needs the node's token, as `Authorization: Bearer TOKEN`";
+    Err(Problem::new(StatusCode::UNAUTHORIZED, detail).into())
+}
+
+/// Lets a change finish even if its client hangs up, which would drop it halfway.
+async fn to_the_end<T: Send + 'static>(
+    change: impl Future<Output = Result<T, Problem>> + Send + 'static,
+) -> Answer<T> {
+    let broken = |error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}"));
+    Ok(tokio::spawn(change).await.map_err(broken)??)
+}
+
+async fn list<N: Node>(controller: Control<N>) -> Json<Vec<Workflow>> {
+    Json(controller.list())
+}
+
+async fn describe<N: Node>(controller: Control<N>, name: Path<String>) -> Answer<Json<Workflow>> {
+    Ok(Json(controller.describe(&name)?))
+}
+
+async fn deploy<N: Node>(
+    controller: Control<N>,
+    bundle: Result<Json<Bundle>, JsonRejection>,
+) -> Answer<(StatusCode, Json<Workflow>)> {
+    let Json(bundle) = bundle?;
+    let workflow = to_the_end(async move { controller.deploy(bundle).await }).await?;
+    Ok((StatusCode::CREATED, Json(workflow)))
+}
+
+async fn remove<N: Node>(controller: Control<N>, Path(name): Path<String>) -> Answer<StatusCode> {
+    to_the_end(async move { controller.remove(name).await }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+struct Position {
+    #[serde(default)]
+    after: u64,
+}
+
+async fn logs<N: Node>(
+    controller: Control<N>,
+    name: Path<String>,
+    position: Result<Query<Position>, QueryRejection>,
+) -> Answer<Json<Logs>> {
+    controller.current(&name)?;
+    Ok(Json(controller.node.logs(&name, position?.after)))
+}
+
+async fn has_artifact<N: Node>(
+    controller: Control<N>,
+    digest: Result<Path<Digest>, PathRejection>,
+) -> Answer<StatusCode> {
+    let stored = controller.artifacts.contains(&digest?.0);
+    Ok(if stored { StatusCode::OK } else { StatusCode::NOT_FOUND })
+}
+
+async fn upload<N: Node>(
+    controller: Control<N>,
+    digest: Result<Path<Digest>, PathRejection>,
+    body: Body,
+) -> Answer<StatusCode> {
+    controller.artifacts.store(&digest?.0, body).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

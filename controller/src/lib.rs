@@ -1,0 +1,12 @@
+//! What should be running: immutable versions in the [`Catalogue`], their files in [`Artifacts`],
+//! and the REST [`api`] that changes them. A node reconciles to it. No event ever passes here.
+
+pub mod api;
+mod artifacts;
+mod catalogue;
+mod controller;
+pub mod wire;
+
+pub use artifacts::Artifacts;
+pub use catalogue::{Catalogue, Deployed};
+pub use controller::{Controller, Node, Status};

@@ -1,0 +1,29 @@
+//! The node's side of the invoker: a pool of worker processes for each segment of a version.
+//!
+//! The pools live on the workflow's loop. Each [`Turn`] of that loop collects the workers' replies
+//! and deals them the broker's backlog.
+
+mod launcher;
+mod lease;
+mod pool;
+mod pools;
+mod process;
+mod site;
+mod sizing;
+mod worker;
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use tokio::io::{Interest, unix::AsyncFd};
+
+pub use launcher::Launcher;
+pub use pools::{Pools, Signals, Turn};
+pub use site::{Output, Site, worker_policy};
+
+/// Has the loop watch a descriptor for input.
+#[expect(unsafe_code, reason = "Tokio has no safe type for an eventfd or a packet socket")]
+fn watch<T: AsRawFd + From<OwnedFd>>(descriptor: T) -> io::Result<AsyncFd<T>> {
+    // SAFETY: `T` owns its descriptor, which so stays open until the `AsyncFd` drops it.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+}

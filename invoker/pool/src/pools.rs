@@ -1,0 +1,182 @@
+//! All the pools of one version, as their loop drives them.
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, eventfd};
+use tactus_model::StageId;
+use tactus_mom::{Broker, Report, Ticket};
+use tactus_shm::Arena;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::mpsc;
+
+use crate::pool::Pool;
+use crate::site::Site;
+use crate::watch;
+use crate::worker::{Phase, Worker};
+
+/// How long the loop stays awake for the reply to a quick job.
+const LINGER: Duration = Duration::from_micros(60);
+
+/// One pass of the loop over its pools.
+pub struct Turn<'a> {
+    /// When it began.
+    pub now: Instant,
+    /// The backlog.
+    pub broker: &'a mut Broker,
+    /// What the engine has yet to hear.
+    pub reports: &'a mut Vec<Report>,
+    /// When the next is due, if nothing happens before.
+    pub next: Option<Instant>,
+}
+
+impl Turn<'_> {
+    /// Asks for a turn no later than `time`.
+    pub fn wake_at(&mut self, time: Instant) {
+        self.next = Some(self.next.map_or(time, |next| next.min(time)));
+    }
+
+    /// Whether it is `time` yet. If not, asks for a turn when it is.
+    pub fn has_come(&mut self, time: Instant) -> bool {
+        if time > self.now {
+            self.wake_at(time);
+        }
+        time <= self.now
+    }
+}
+
+/// A worker's process has changed.
+pub(crate) struct Notice {
+    pub segment: usize,
+    pub worker: u64,
+    pub change: Change,
+}
+
+pub(crate) enum Change {
+    Ready,
+    /// How; or, before it was ready, why.
+    Ended(String),
+}
+
+/// What every pool of a version shares.
+pub(crate) struct Context {
+    pub site: Arc<Site>,
+    pub arena: Arena,
+    /// The `eventfd` by which any worker wakes the loop.
+    pub doorbell: Rc<AsyncFd<OwnedFd>>,
+    pub notices: mpsc::UnboundedSender<Notice>,
+    /// For each segment, the shortest timeout of a stage in it.
+    pub shortest_timeouts: Vec<Option<Duration>>,
+    started: Cell<u64>,
+}
+
+impl Context {
+    pub fn next_id(&self) -> u64 {
+        self.started.replace(self.started.get() + 1)
+    }
+}
+
+/// What wakes the loop for its pools.
+pub struct Signals {
+    doorbell: Rc<AsyncFd<OwnedFd>>,
+    notices: mpsc::UnboundedReceiver<Notice>,
+    received: Vec<Notice>,
+}
+
+impl Signals {
+    /// Ready when a worker has rung, started or ended.
+    pub fn poll(&mut self, cx: &mut task::Context) -> Poll<()> {
+        let _ = self.notices.poll_recv_many(cx, &mut self.received, usize::MAX);
+        // Every write to an `eventfd` is a new edge, so there is no need to read it.
+        let rung = self.doorbell.poll_read_ready(cx).map_ok(|mut ready| ready.clear_ready());
+        if rung.is_ready() || !self.received.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+/// A pool for each segment of a version.
+pub struct Pools {
+    context: Context,
+    pools: Vec<Pool>,
+}
+
+impl Pools {
+    /// With no workers; the first turn starts them. Call it on the loop that will drive them.
+    pub fn new(site: Arc<Site>, arena: Arena) -> io::Result<(Self, Signals)> {
+        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let doorbell = Rc::new(watch(doorbell)?);
+        let (sender, notices) = mpsc::unbounded_channel();
+        let signals = Signals { doorbell: doorbell.clone(), notices, received: Vec::new() };
+        let segments = 0..site.plan.segments.len();
+        let shortest =
+            |segment| site.plan.stages_of(segment).iter().filter_map(|s| s.timeout).min();
+        let context = Context {
+            shortest_timeouts: segments.clone().map(shortest).collect(),
+            site,
+            arena,
+            doorbell,
+            notices: sender,
+            started: Cell::new(0),
+        };
+        let pools = segments.map(|segment| Pool::new(segment, Instant::now())).collect();
+        Ok((Self { context, pools }, signals))
+    }
+
+    /// Reports what the workers have done, and how any have died.
+    pub fn collect(&mut self, signals: &mut Signals, turn: &mut Turn) {
+        for pool in &mut self.pools {
+            pool.collect(&self.context, turn);
+        }
+        for Notice { segment, worker, change } in signals.received.drain(..) {
+            self.pools[segment].notice(worker, change, &self.context, turn);
+        }
+    }
+
+    /// Hands the backlog to the workers, and starts and stops workers to suit it. With `retire`,
+    /// it stops them all.
+    pub fn deal(&mut self, retire: bool, turn: &mut Turn) {
+        for pool in &mut self.pools {
+            pool.deal(&self.context, turn);
+            pool.resize(retire, &self.context, turn);
+        }
+    }
+
+    /// Takes a run that was sent to `stage` away from its worker. If the worker has begun it, the
+    /// worker is killed, and this returns the stage that it was in.
+    pub fn stop(&mut self, ticket: Ticket, stage: StageId, turn: &mut Turn) -> Option<StageId> {
+        let segment = self.context.site.plan.stages[stage].segment;
+        self.pools[segment].stop(ticket, &self.context, turn)
+    }
+
+    /// Whether a reply is likely sooner than the loop could sleep and wake again.
+    pub fn expects_reply(&self, now: Instant) -> bool {
+        let fresh = |worker: &Worker| worker.is_busy() && now < worker.since + LINGER;
+        self.pools.iter().any(|pool| pool.usage.is_quick() && pool.workers.iter().any(fresh))
+    }
+
+    /// Asks the workers to ring for their next reply. False if one has replied already.
+    pub fn may_sleep(&self) -> bool {
+        self.pools.iter().flat_map(|pool| &pool.workers).filter(|w| w.is_busy()).all(|worker| {
+            worker.link.node_bell.arm();
+            worker.phase == Phase::Dying || !worker.link.has_reply()
+        })
+    }
+
+    /// Whether every pool has had its first workers, or why one could not. `None` until known.
+    pub fn warmed(&self) -> Option<Result<(), String>> {
+        let outcomes = || self.pools.iter().map(|pool| pool.warmed.as_ref());
+        match outcomes().flatten().find(|outcome| outcome.is_err()) {
+            Some(failure) => Some(failure.clone()),
+            None => outcomes().all(|outcome| outcome.is_some()).then_some(Ok(())),
+        }
+    }
+
+    /// The number of processes in each pool.
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.pools.iter().map(|pool| pool.workers.len())
+    }
+}

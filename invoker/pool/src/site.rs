@@ -1,0 +1,111 @@
+//! What the node has set up for one version, from which its workers are started.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tactus_host::{Host, Policy, Role};
+use tactus_model::{Class, Function, Layout, Plan, StageId};
+use tactus_protocol::{Compile, Launch, Orders, Serve};
+
+use crate::launcher::Launcher;
+use crate::process::Process;
+
+const COMPILE_LIMIT: Duration = Duration::from_secs(600);
+
+/// One version of a workflow, unpacked on this node.
+pub struct Site {
+    /// The workflow.
+    pub plan: Arc<Plan>,
+    /// Where its files are.
+    pub layout: Layout,
+    /// Where the machine code of each WASM stage is kept.
+    pub code: BTreeMap<StageId, PathBuf>,
+    /// Where its workers make their scratch folders.
+    pub scratch: PathBuf,
+    /// `$TACTUS_STATE`.
+    pub state: PathBuf,
+    /// What this host allows.
+    pub host: Host,
+    /// The way to the supervisor.
+    pub launcher: Launcher,
+    /// Called for each new worker. It must not block.
+    pub listen: Box<dyn Fn(Output) + Send + Sync>,
+}
+
+/// What a worker writes, and what it leaves behind once that ends.
+#[derive(Debug)]
+pub struct Output {
+    /// Its standard output and error.
+    pub pipe: OwnedFd,
+    /// Who writes the lines that have no tag.
+    pub author: String,
+    /// Its scratch folder, to remove.
+    pub scratch: PathBuf,
+}
+
+/// How the workers of a class are scheduled on this host.
+pub fn worker_policy(host: Host, class: Class) -> Policy {
+    match class {
+        Class::Strict => host.realtime(Role::Worker),
+        Class::BestEffort => Policy::Other,
+    }
+}
+
+impl Site {
+    /// Makes sure that every WASM stage has machine code. An ordinary process of its own does the
+    /// compiling, so that no worker pays for it in memory, and no real-time thread in time.
+    pub async fn compile(&self) -> Result<(), String> {
+        let modules: Vec<Compile> = (self.code.iter())
+            .filter_map(|(&id, code)| {
+                let stage = &self.plan.stages[id];
+                let Function::Wasm(path) = &stage.function.value else { return None };
+                let module = self.layout.place(path);
+                Some(Compile { stage: stage.name.clone(), module, code: code.clone() })
+            })
+            .collect();
+        if modules.is_empty() {
+            return Ok(());
+        }
+        let launch = self.launch("compiler", BTreeMap::new(), Policy::Other);
+        let (process, request) = Process::prepare(&Orders::Compile(modules), None, launch)?;
+        let scratch = self.scratch.join("compiler");
+        process.start(request, self, "compiler".into(), scratch, COMPILE_LIMIT).await
+    }
+
+    /// The orders and the launch request for worker number `id`.
+    pub(crate) fn brief(&self, segment: usize, id: u64) -> (Serve, Launch) {
+        let scratch = self.scratch.join(id.to_string());
+        let tmp = scratch.join("tmp").display().to_string();
+        let env = BTreeMap::from([
+            ("HOME".into(), tmp.clone()),
+            ("LANG".into(), "C.UTF-8".into()),
+            ("PATH".into(), std::env::var("PATH").unwrap_or("/usr/bin:/bin".into())),
+            ("TACTUS_STATE".into(), self.state.display().to_string()),
+            ("TMPDIR".into(), tmp),
+        ]);
+        let mut process_env = env.clone();
+        process_env.extend(self.plan.segments[segment].env.clone().unwrap_or_default());
+        let first = &self.plan.stages_of(segment)[0].name;
+        let policy = worker_policy(self.host, self.plan.segments[segment].class);
+        let launch = self.launch(first, process_env, policy);
+        let (plan, layout, code) = (self.plan.clone(), self.layout.clone(), self.code.clone());
+        (Serve { plan, segment, layout, code, env, scratch, state: self.state.clone() }, launch)
+    }
+
+    /// Who can write to the log of a worker of `segment` without a tag.
+    pub(crate) fn author(&self, segment: usize) -> String {
+        let libraries: Vec<&str> = (self.plan.stages_of(segment).iter())
+            .filter(|stage| matches!(stage.function.value, Function::Dlf(_)))
+            .map(|stage| stage.name.as_str())
+            .collect();
+        if libraries.is_empty() { "worker".into() } else { libraries.join("+") }
+    }
+
+    fn launch(&self, part: &str, env: BTreeMap<String, String>, policy: Policy) -> Launch {
+        let title = format!("{}/{part}", self.plan.name);
+        Launch { title, folder: self.layout.working_folder(), env, policy }
+    }
+}

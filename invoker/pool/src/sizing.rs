@@ -1,0 +1,79 @@
+//! How much to hand a worker, and when to start another, from what recent jobs needed.
+
+use std::time::Duration;
+
+use tactus_protocol::{Done, MAX_BATCH};
+
+/// About what it costs to wake a worker. Less work than this is not worth waking a second one.
+const WAKE_UP: Duration = Duration::from_micros(50);
+
+/// How long an event waits before the pool thinks of growing, or takes it back from a worker that
+/// is held up by an earlier one.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(1);
+
+/// What a pool's recent jobs needed.
+#[derive(Debug, Default)]
+pub(crate) struct Usage {
+    /// A moving average; unknown until a job has ended.
+    service: Option<Duration>,
+    /// How many spare buffers to send with a job, so that it need not ask and wait.
+    pub spares: usize,
+    /// How large.
+    pub spare_size: usize,
+}
+
+impl Usage {
+    pub fn record(&mut self, done: &Done, max_body: usize) {
+        // One job that was preempted must not end batching for long.
+        let sample = done.service.min(WAKE_UP * 4);
+        self.service = Some(self.service.map_or(sample, |mean| (mean * 7 + sample) / 8));
+        self.spares = done.spares;
+        self.spare_size = done.largest.min(max_body).max(self.spare_size - self.spare_size / 16);
+    }
+
+    /// How many jobs one worker may hold.
+    pub fn batch(&self) -> usize {
+        let Some(service) = self.service else { return 1 };
+        (WAKE_UP.as_nanos() as usize / (service.as_nanos() as usize).max(1)).clamp(1, MAX_BATCH)
+    }
+
+    /// Whether a job is likely to end sooner than the loop could sleep and wake again.
+    pub fn is_quick(&self) -> bool {
+        self.service.is_some_and(|service| service < WAKE_UP)
+    }
+}
+
+/// How long an event must have waited before a pool of `workers` grows on a machine with no idle
+/// core. More workers then add no throughput. They only keep a few slow or stuck events from
+/// holding up the rest, so the larger the pool, the longer the wait that it takes.
+pub(crate) fn patience_when_busy(workers: usize, cores: usize) -> Duration {
+    PATIENCE * 10 * workers as u32 / cores as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(jobs: &[(u64, usize)]) -> Usage {
+        let mut usage = Usage::default();
+        for &(micros, largest) in jobs {
+            let done = Done { service: Duration::from_micros(micros), largest, ..Done::default() };
+            usage.record(&done, 1 << 20);
+        }
+        usage
+    }
+
+    #[test]
+    fn only_tiny_jobs_are_batched() {
+        assert_eq!(after(&[]).batch(), 1);
+        assert_eq!(after(&[(1, 0)]).batch(), MAX_BATCH);
+        assert_eq!(after(&[(10, 0)]).batch(), 5);
+        assert_eq!(after(&[(5000, 0)]).batch(), 1);
+    }
+
+    #[test]
+    fn spares_grow_at_once_and_shrink_slowly() {
+        assert_eq!(after(&[(1, 10), (1, 1600), (1, 10)]).spare_size, 1500);
+        assert_eq!(after(&[(1, usize::MAX)]).spare_size, 1 << 20);
+    }
+}

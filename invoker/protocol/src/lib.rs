@@ -1,0 +1,14 @@
+//! What a node, its supervisor and its workers say to each other.
+//!
+//! Starting and ending a worker is rare, and goes as JSON over a [`Socket`]. Events go over a
+//! [`Link`] in shared memory. All three programs are one binary, so neither has a version.
+
+mod link;
+mod messages;
+mod socket;
+mod words;
+
+pub use link::{Link, MAX_BATCH, Progress};
+pub use messages::{Compile, Launch, News, Orders, Serve, describe_exit, tag_line, untag_line};
+pub use socket::Socket;
+pub use words::{Done, Job, MAX_BLOCKS, Part, Reply};

@@ -1,0 +1,129 @@
+//! The page that a node shares with one worker.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use tactus_model::StageId;
+use tactus_shm::{Atomics, Bell, Block, Ring};
+
+use crate::words::{Job, Reply};
+
+/// The most jobs that a worker holds at once.
+pub const MAX_BATCH: usize = 32;
+
+/// Leaves 52 bits for microseconds since boot, which is over a century.
+const STAGE_BITS: u32 = 12;
+
+/// Jobs and grants one way, replies the other, and a bell for each side.
+#[repr(C)]
+pub struct Link {
+    jobs: Ring<MAX_BATCH, 6>,
+    replies: Ring<MAX_BATCH, 5>,
+    grants: Ring<1, 1>,
+    /// Armed by the worker, which sleeps on it.
+    pub worker_bell: Bell,
+    /// Armed by the node, which sleeps in `epoll`: ring it by writing to the node's `eventfd`.
+    pub node_bell: Bell,
+    /// The running stage and when it began, in one word so that they agree; or zero.
+    progress: AtomicU64,
+    dismissed: AtomicU64,
+}
+
+#[expect(unsafe_code, reason = "to place the struct in shared memory")]
+// SAFETY: it is `repr(C)`, and rings and bells hold only atomic integers, as do the other fields.
+unsafe impl Atomics for Link {}
+
+/// What a worker is doing.
+#[derive(Debug, Clone, Copy)]
+pub struct Progress {
+    /// The stage that it is in.
+    pub stage: StageId,
+    /// For how long.
+    pub elapsed: Duration,
+}
+
+/// The node's side.
+impl Link {
+    /// Offers a job. It fails only if the worker has broken the ring.
+    #[must_use]
+    pub fn post(&self, job: Job) -> bool {
+        self.jobs.push(job.to_words())
+    }
+
+    /// Takes back the jobs that the worker has not begun, and says how many.
+    pub fn recall(&self) -> usize {
+        self.jobs.recall() as usize
+    }
+
+    /// The worker's next reply.
+    pub fn take_reply(&self) -> Option<Reply> {
+        self.replies.pop().map(Reply::from_words)
+    }
+
+    /// Whether a reply is waiting.
+    pub fn has_reply(&self) -> bool {
+        !self.replies.is_empty()
+    }
+
+    /// Answers a [`Reply::Need`]. It fails only if the worker has broken the ring.
+    #[must_use]
+    pub fn grant(&self, block: Option<Block>) -> bool {
+        self.grants.push([block.map_or(0, Block::to_word)])
+    }
+
+    /// The stage that the worker says it is in.
+    pub fn progress(&self) -> Option<Progress> {
+        let word = self.progress.load(Relaxed);
+        (word != 0).then(|| Progress {
+            stage: (word & ((1 << STAGE_BITS) - 1)) as usize,
+            elapsed: since_boot().saturating_sub(Duration::from_micros(word >> STAGE_BITS)),
+        })
+    }
+
+    /// Asks the worker to run its stop hooks and exit.
+    pub fn dismiss(&self) {
+        self.dismissed.store(1, Relaxed);
+        self.worker_bell.ring();
+    }
+}
+
+/// The worker's side.
+impl Link {
+    /// Begins the next job.
+    pub fn take_job(&self) -> Option<Job> {
+        self.jobs.pop().map(Job::from_words)
+    }
+
+    /// Whether it is time to exit.
+    pub fn is_dismissed(&self) -> bool {
+        self.dismissed.load(Relaxed) != 0
+    }
+
+    /// Publishes that `stage` begins now, so that a crash or a timeout can name it.
+    pub fn enter(&self, stage: StageId) {
+        let word = (since_boot().as_micros() as u64) << STAGE_BITS | stage as u64;
+        self.progress.store(word, Relaxed);
+    }
+
+    /// Publishes that no stage is running.
+    pub fn leave(&self) {
+        self.progress.store(0, Relaxed);
+    }
+
+    /// Answers the current job.
+    pub fn reply(&self, reply: Reply) {
+        assert!(self.replies.push(reply.to_words()), "each job has a slot for its reply");
+    }
+
+    /// The answer to a [`Reply::Need`], once it has come: a block, unless the arena is full.
+    pub fn take_grant(&self) -> Option<Option<Block>> {
+        self.grants.pop().map(|[word]| Block::from_word(word))
+    }
+}
+
+/// The clock that two processes can compare.
+fn since_boot() -> Duration {
+    let time = clock_gettime(ClockId::Monotonic);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

@@ -1,0 +1,101 @@
+//! The messages of a worker's start and end.
+//!
+//! The node makes a socket for each worker, queues the worker's [`Orders`] on it, and sends its
+//! other end to the supervisor in a [`Launch`]. Worker and supervisor both answer there, with
+//! [`News`]. When the node hangs up or dies, the supervisor kills the worker.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tactus_host::Policy;
+use tactus_model::{Layout, Plan, StageId};
+
+/// Asks the supervisor for a worker. It comes with the worker's socket and the pipe for its log.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// What `ps` shows after `tactus worker`.
+    pub title: String,
+    /// Its working folder.
+    pub folder: PathBuf,
+    /// All of its environment.
+    pub env: BTreeMap<String, String>,
+    /// How it and its children are scheduled.
+    pub policy: Policy,
+}
+
+/// What a worker is for.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Orders {
+    /// Compile modules, and exit.
+    Compile(Vec<Compile>),
+    /// Run a segment. A second message brings the arena, the link and the node's `eventfd`.
+    Serve(Serve),
+}
+
+/// One WASM module to compile.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Compile {
+    /// The first stage that uses it.
+    pub stage: String,
+    /// The `.wasm` or `.wat` file.
+    pub module: PathBuf,
+    /// Where its machine code is kept. If that is there and fits this engine, nothing is done.
+    pub code: PathBuf,
+}
+
+/// All that a worker needs to run a segment.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Serve {
+    /// The whole workflow, for its routing.
+    pub plan: Arc<Plan>,
+    /// Which part of it.
+    pub segment: usize,
+    /// Where its files are.
+    pub layout: Layout,
+    /// The machine code of each WASM stage.
+    pub code: BTreeMap<StageId, PathBuf>,
+    /// The variables that every stage gets, before its own.
+    pub env: BTreeMap<String, String>,
+    /// A folder to make for this worker alone, which holds `$TMPDIR`.
+    pub scratch: PathBuf,
+    /// `$TACTUS_STATE`.
+    pub state: PathBuf,
+}
+
+/// What the node hears of a worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    /// From the worker: it has compiled its modules, or is ready for events.
+    Ready,
+    /// From either: why it never will be.
+    Failed(String),
+    /// From the supervisor: it and all its descendants are gone. This is its wait status.
+    Exited(i32),
+}
+
+/// How a process ended, as the end of a sentence about it.
+pub fn describe_exit(status: ExitStatus) -> String {
+    match status.code() {
+        Some(code) => format!("exited with status {code}"),
+        None => format!("died of {}", status.to_string().replace("signal: ", "signal ")),
+    }
+}
+
+/// Marks the lines that a worker writes to its log on a stage's behalf. A library writes to the
+/// same pipe by itself, with no mark.
+const TAG: char = '\x1f';
+
+/// A line of `stage`'s log, as it goes down the worker's pipe.
+pub fn tag_line(stage: &str, text: &[u8]) -> Vec<u8> {
+    [format!("{TAG}{stage}{TAG}").as_bytes(), text, b"\n"].concat()
+}
+
+/// Splits a line from a worker's pipe into what a library had left unfinished, and the stage and
+/// text that [`tag_line`] put after it.
+pub fn untag_line(line: &str) -> (&str, Option<(&str, &str)>) {
+    let tagged = line.split_once(TAG).and_then(|(bare, rest)| Some((bare, rest.split_once(TAG)?)));
+    tagged.map_or((line, None), |(bare, tagged)| (bare, Some(tagged)))
+}

@@ -1,0 +1,107 @@
+//! The parent of every worker.
+//!
+//! It is a process apart from the node so that it outlives a `kill -9` of the node, and can then
+//! end the workers and all that they started. It never waits for a child: one that is starved of
+//! CPU must not keep it from killing the one that hogs it.
+
+mod start;
+
+use std::io;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fd::OwnedFd;
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use tactus_host::{Host, Role, children};
+use tactus_protocol::{Launch, News, Socket};
+
+/// How soon to look again while descendants of a dead worker are still dying.
+const SWEEP_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+
+struct Worker {
+    pid: Pid,
+    /// Readable once it has exited.
+    pidfd: OwnedFd,
+    socket: Socket,
+    killed: bool,
+}
+
+struct Supervisor {
+    /// Until the node is gone.
+    node: Option<Socket>,
+    workers: Vec<Worker>,
+    /// Reaped, with their wait status. The node is told once their descendants are gone too.
+    dead: Vec<(Socket, i32)>,
+}
+
+/// Serves the node on standard input until it is gone, and every worker with it.
+pub fn run() -> io::Result<()> {
+    children::adopt_orphans()?;
+    Host::probe()?.realtime(Role::Supervisor).apply()?;
+    let node = Some(Socket::take_stdin()?);
+    let mut supervisor = Supervisor { node, workers: Vec::new(), dead: Vec::new() };
+    while supervisor.node.is_some() || !supervisor.workers.is_empty() || !supervisor.dead.is_empty()
+    {
+        supervisor.wait_and_kill()?;
+        supervisor.launch();
+        supervisor.reap()?;
+    }
+    Ok(())
+}
+
+impl Supervisor {
+    /// Sleeps until something happens, and kills the workers that the node has hung up on.
+    fn wait_and_kill(&mut self) -> io::Result<()> {
+        let live = || self.workers.iter().filter(|worker| !worker.killed);
+        let mut watched: Vec<PollFd> = live()
+            .map(|worker| PollFd::new(&worker.socket, PollFlags::RDHUP))
+            .chain(self.workers.iter().map(|worker| PollFd::new(&worker.pidfd, PollFlags::IN)))
+            .chain(self.node.iter().map(|node| PollFd::new(node, PollFlags::IN)))
+            .collect();
+        let timeout = (!self.dead.is_empty()).then_some(&SWEEP_AGAIN);
+        retry_on_intr(|| poll(&mut watched, timeout))?;
+        let hung_up: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
+        for (worker, hung_up) in self.workers.iter_mut().filter(|w| !w.killed).zip(hung_up) {
+            if hung_up {
+                worker.killed = true;
+                kill_process(worker.pid, Signal::KILL)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self) {
+        let Some(node) = &self.node else { return };
+        match node.receive::<Launch, 2>() {
+            Ok((launch, [socket, log])) => {
+                let socket = Socket::from(socket);
+                match start::worker(&launch, &socket, log) {
+                    Ok((pid, pidfd)) => {
+                        self.workers.push(Worker { pid, pidfd, socket, killed: false });
+                    }
+                    Err(error) => start::report_failure(&socket, &error),
+                }
+            }
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => self.node = None,
+            // Nothing came; or a request was lost, whose sender then sees its socket close.
+            Err(_) => {}
+        }
+    }
+
+    fn reap(&mut self) -> io::Result<()> {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            if let Some(index) = self.workers.iter().position(|worker| worker.pid == pid) {
+                self.dead.push((self.workers.swap_remove(index).socket, status.as_raw()));
+            }
+        }
+        // A live worker adopts its own orphans, so any other child is left from a dead one.
+        let is_worker = |pid| self.workers.iter().any(|worker| worker.pid == pid);
+        if !self.dead.is_empty() && children::kill_all_but(is_worker)?.is_empty() {
+            for (socket, status) in self.dead.drain(..) {
+                // The node may be gone, and closing the socket tells it enough in any case.
+                let _ = socket.send(&News::Exited(status), &[]);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! Starting one worker.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{
+    Pid, PidfdFlags, Signal, kill_process, pidfd_open, set_parent_process_death_signal,
+};
+use tactus_protocol::{Launch, News, Socket};
+
+/// Forks a worker. `Command::spawn` would wait until the child has been scheduled and has exec'd.
+#[expect(unsafe_code, reason = "fork has no safe wrapper")]
+pub(crate) fn worker(launch: &Launch, socket: &Socket, log: OwnedFd) -> io::Result<(Pid, OwnedFd)> {
+    // SAFETY: the supervisor has one thread, so the child may allocate and lock as it likes.
+    let pid = match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()),
+        pid => Pid::from_raw(pid),
+    };
+    let Some(pid) = pid else {
+        let Err(error) = become_worker(launch, socket, log);
+        report_failure(socket, &error);
+        std::process::exit(1);
+    };
+    let pidfd =
+        launch.policy.apply_to(pid).and_then(|()| Ok(pidfd_open(pid, PidfdFlags::empty())?));
+    if pidfd.is_err() {
+        kill_process(pid, Signal::KILL)?;
+    }
+    Ok((pid, pidfd?))
+}
+
+fn become_worker(launch: &Launch, socket: &Socket, log: OwnedFd) -> io::Result<Infallible> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    // This path names the running binary even after an upgrade has replaced the file.
+    Err(Command::new("/proc/self/exe")
+        .arg0("tactus")
+        .args(["worker", &launch.title])
+        .current_dir(&launch.folder)
+        .env_clear()
+        .envs(&launch.env)
+        .stdin(socket.duplicate()?)
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .exec())
+}
+
+pub(crate) fn report_failure(socket: &Socket, error: &io::Error) {
+    // If this fails too, the node still sees the socket close.
+    let _ = socket.send(&News::Failed(format!("cannot start a worker: {error}")), &[]);
+}

@@ -1,0 +1,114 @@
+//! One version of a workflow on its loop, as triggers see it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tactus_engine::Engine;
+use tactus_model::{Cause, Failure, Plan, RunId};
+use tactus_mom::{Admission, Broker, Event, Ticket};
+use tactus_pool::{Pools, Site};
+use tactus_telemetry::Counters;
+use tactus_trigger::Workflow;
+use tokio::sync::oneshot;
+
+use crate::journal::Journal;
+use crate::pump::{Caller, Pump, State};
+
+/// What a loop needs to host a version.
+pub(crate) struct Assignment {
+    pub site: Arc<Site>,
+    pub counters: Arc<Counters>,
+    pub journal: Journal,
+    /// Told once every pool has its first workers, or why one has none.
+    pub warmed: oneshot::Sender<Result<(), String>>,
+}
+
+/// The handle that routes and requests hold. When the last lets go, the version retires: its runs
+/// finish, and then its workers stop.
+pub(crate) struct Deployment {
+    plan: Arc<Plan>,
+    admission: Admission,
+    state: Rc<RefCell<State>>,
+}
+
+impl Deployment {
+    /// Starts its workers. Call it on the loop.
+    pub fn start(assignment: Assignment) -> Result<Self, String> {
+        let Assignment { site, counters, journal, warmed } = assignment;
+        let plan = site.plan.clone();
+        let made = Admission::new(plan.max_body)
+            .and_then(|admission| Ok((Pools::new(site, admission.arena().clone())?, admission)));
+        let ((pools, signals), admission) = match made {
+            Ok(parts) => parts,
+            Err(error) => {
+                let why = format!("cannot make the workflow's shared memory: {error}");
+                let _ = warmed.send(Err(why.clone()));
+                return Err(why);
+            }
+        };
+        let (engine, broker) = (Engine::new(plan.clone()), Broker::new(plan.clone()));
+        let state = Rc::new(RefCell::new(State { engine, broker, retired: false, sleeping: None }));
+        let pump = Pump {
+            plan: plan.clone(),
+            admission: admission.clone(),
+            pools,
+            signals,
+            counters,
+            journal,
+            warmed: Some(warmed),
+            reports: Vec::new(),
+            next_trim: None,
+        };
+        tokio::task::spawn_local(pump.run(state.clone()));
+        Ok(Self { plan, admission, state })
+    }
+}
+
+impl Workflow for Deployment {
+    fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    fn admission(&self) -> &Admission {
+        &self.admission
+    }
+
+    async fn submit(&self, run: RunId, event: Event) -> Result<Event, Failure> {
+        let (reply, result) = oneshot::channel();
+        let ticket = {
+            let state = &mut *self.state.borrow_mut();
+            // The pump runs after the other connections that are ready, and deals them as a batch.
+            state.wake();
+            state.engine.submit(Instant::now(), event, Caller { run, reply }, &mut state.broker)?
+        };
+        let mut waiting = Waiting { state: &self.state, ticket: Some(ticket) };
+        let result = result.await;
+        waiting.ticket = None;
+        result.unwrap_or_else(|_| Err(Failure::at(0, Cause::Unavailable, "the node is stopping")))
+    }
+}
+
+impl Drop for Deployment {
+    fn drop(&mut self) {
+        let mut state = self.state.borrow_mut();
+        state.retired = true;
+        state.wake();
+    }
+}
+
+/// Abandons a run if its caller stops waiting.
+struct Waiting<'a> {
+    state: &'a RefCell<State>,
+    ticket: Option<Ticket>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            let state = &mut *self.state.borrow_mut();
+            state.engine.abandon(ticket, &mut state.broker);
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! A node: the controller on the main thread, a loop for each class on a thread of its own, and
+//! the reconciler that keeps those loops serving what the catalogue says.
+
+mod class_loop;
+mod deployment;
+mod home;
+mod journal;
+mod node;
+mod pump;
+mod reconciler;
+mod unpack;
+
+pub use home::Home;
+pub use node::{Config, Node};

@@ -1,0 +1,164 @@
+//! The task that turns a version's engine, broker and pools, and sleeps when they have no work.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use tactus_engine::{Engine, Finished};
+use tactus_model::{Failure, Plan, RunId};
+use tactus_mom::{Admission, Broker, Event, Report};
+use tactus_pool::{Pools, Signals, Turn};
+use tactus_telemetry::Counters;
+use tokio::sync::oneshot;
+use tokio::time::sleep_until;
+
+use crate::journal::Journal;
+
+/// How long the arena keeps pages that no run needs.
+const TRIM_EVERY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Caller {
+    pub run: RunId,
+    pub reply: oneshot::Sender<Result<Event, Failure>>,
+}
+
+/// What the handle and the pump share.
+pub(crate) struct State {
+    pub engine: Engine<Caller>,
+    pub broker: Broker,
+    pub retired: bool,
+    /// Taken to wake the pump, so that it is empty whenever the pump has something to do.
+    pub sleeping: Option<Waker>,
+}
+
+impl State {
+    pub fn wake(&mut self) {
+        self.sleeping.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+pub(crate) struct Pump {
+    pub plan: Arc<Plan>,
+    pub admission: Admission,
+    pub pools: Pools,
+    pub signals: Signals,
+    pub counters: Arc<Counters>,
+    pub journal: Journal,
+    pub warmed: Option<oneshot::Sender<Result<(), String>>>,
+    pub reports: Vec<Report>,
+    pub next_trim: Option<Instant>,
+}
+
+impl Pump {
+    pub async fn run(mut self, state: Rc<RefCell<State>>) {
+        let mut timer = pin!(sleep_until(Instant::now().into()));
+        loop {
+            let now = Instant::now();
+            let next = self.turn(now, &mut state.borrow_mut());
+            if self.is_over(&state.borrow()) {
+                return;
+            }
+            if self.pools.expects_reply(now) {
+                // Stay awake, but let the worker have this core, and the connections this loop.
+                std::thread::yield_now();
+                tokio::task::yield_now().await;
+                continue;
+            }
+            if !self.pools.may_sleep() || next.is_some_and(|next| next <= now) {
+                tokio::task::yield_now().await;
+                continue;
+            }
+            // A timer that is set too early costs one turn; moving it for each run would cost more.
+            if let Some(next) =
+                next.filter(|&at| timer.is_elapsed() || at < timer.deadline().into())
+            {
+                timer.as_mut().reset(next.into());
+            }
+            let mut asleep = false;
+            poll_fn(|cx| {
+                let waker = state.borrow_mut().sleeping.replace(cx.waker().clone());
+                let woken = std::mem::replace(&mut asleep, true) && waker.is_none();
+                let signalled = self.signals.poll(cx).is_ready();
+                let due = next.is_some() && timer.as_mut().poll(cx).is_ready();
+                if woken || signalled || due { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+        }
+    }
+
+    /// Does all that there is to do at `now`, and returns when there will next be more.
+    fn turn(&mut self, now: Instant, state: &mut State) -> Option<Instant> {
+        let State { engine, broker, retired, .. } = state;
+        let mut reports = std::mem::take(&mut self.reports);
+        let mut turn = Turn { now, broker, reports: &mut reports, next: None };
+        self.pools.collect(&mut self.signals, &mut turn);
+        loop {
+            for report in turn.reports.drain(..) {
+                self.finish(engine.settle(now, report, turn.broker));
+            }
+            while let Some(run) = engine.expire(now, turn.broker, |ticket, stage, broker| {
+                let mut turn = Turn { now, broker, reports: turn.reports, next: None };
+                self.pools.stop(ticket, stage, &mut turn)
+            }) {
+                self.finish(Some(run));
+            }
+            self.pools.deal(*retired && engine.is_idle(), &mut turn);
+            if turn.reports.is_empty() {
+                break;
+            }
+        }
+        engine.next_timeout().into_iter().for_each(|timeout| turn.wake_at(timeout));
+        self.trim(&mut turn);
+        let next = turn.next;
+        self.reports = reports;
+        self.publish();
+        next
+    }
+
+    fn finish(&self, run: Option<Finished<Caller>>) {
+        let Some(Finished { caller, result, late }) = run else { return };
+        if late {
+            self.counters.late.increment();
+        }
+        match &result {
+            Ok(_) => self.counters.succeeded.increment(),
+            Err(Failure { stage, detail, .. }) => {
+                self.counters.failed.increment();
+                let stage = &self.plan.stages[stage.unwrap_or(0)].name;
+                self.journal.note(stage, format!("run {} failed: {detail}", caller.run));
+            }
+        }
+        // The caller may have gone.
+        drop(caller.reply.send(result));
+    }
+
+    /// An idle version sets no timer at all, once its arena has given back what it can.
+    fn trim(&mut self, turn: &mut Turn) {
+        let at = *self.next_trim.get_or_insert(turn.now + TRIM_EVERY);
+        if turn.has_come(at) {
+            self.next_trim = self.admission.arena().trim().then_some(turn.now + TRIM_EVERY);
+            self.next_trim.into_iter().for_each(|at| turn.wake_at(at));
+        }
+    }
+
+    fn publish(&mut self) {
+        for (gauge, size) in self.counters.workers.iter().zip(self.pools.sizes()) {
+            gauge.set(size as u64);
+        }
+        if self.warmed.is_some()
+            && let Some(outcome) = self.pools.warmed()
+            && let Some(warmed) = self.warmed.take()
+        {
+            // Nobody waits for a version that is restored at start.
+            let _ = warmed.send(outcome);
+        }
+    }
+
+    fn is_over(&self, state: &State) -> bool {
+        state.retired && state.engine.is_idle() && self.pools.sizes().all(|size| size == 0)
+    }
+}

@@ -1,0 +1,23 @@
+//! Shared memory between a node and its workers: an [`Arena`] for bodies, [`Ring`]s for the
+//! descriptors that point into it, and [`Bell`]s to wake the other side.
+//!
+//! It is all anonymous (`memfd`), so nothing is left to clean up after `kill -9`. The other side
+//! may write anything anywhere: that can spoil the bytes of a body, but no index or length read
+//! from shared memory is used unchecked.
+
+mod allocator;
+mod arena;
+mod bell;
+mod mapping;
+mod ring;
+
+pub use allocator::Block;
+pub use arena::{Arena, Buffer, View};
+pub use bell::Bell;
+pub use mapping::{Atomics, Mapping, Shared};
+pub use ring::Ring;
+
+#[cfg(loom)]
+use loom::sync::atomic;
+#[cfg(not(loom))]
+use std::sync::atomic;

@@ -1,0 +1,123 @@
+//! A request as an event. Its body is copied here, into the arena, and never again.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::StatusCode;
+use hyper::header::{self, HeaderName};
+use hyper::http::request::Parts;
+use tactus_model::{Problem, RunId, attributes, show_size, show_time};
+use tactus_mom::Event;
+use tactus_shm::Buffer;
+use tokio::time::timeout;
+
+use super::Source;
+use super::reply::explain;
+use crate::Workflow;
+
+/// Asks for the time of each stage.
+const TRACE: HeaderName = HeaderName::from_static("tactus-trace");
+/// How long a client may send nothing in the middle of a body.
+const STALL: Duration = Duration::from_secs(30);
+/// How long to go on reading a body that was refused.
+const DISCARD: Duration = Duration::from_secs(5);
+/// Room for the attributes that stages usually set.
+const SLACK: usize = 256;
+
+/// `/invoke/NAME/rest` as the name and `/rest`.
+pub(super) fn split_path(path: &str) -> Option<(&str, &str)> {
+    let target = path.strip_prefix("/invoke/")?;
+    Some(target.find('/').map_or((target, "/"), |slash| target.split_at(slash)))
+}
+
+pub(super) async fn read(
+    head: &Parts,
+    body: &mut impl Source,
+    run: RunId,
+    workflow: &impl Workflow,
+) -> Result<Event, Problem> {
+    let encoded = encode(head, run, &workflow.plan().name);
+    if encoded.len() > attributes::MAX_SIZE {
+        let detail = format!("the path and headers are over {}", show_size(attributes::MAX_SIZE));
+        return Err(Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail));
+    }
+    let body = read_body(body, workflow).await?;
+    let mut attributes =
+        workflow.admission().draft(encoded.len() + SLACK).map_err(|f| explain(&f))?;
+    attributes.append(&encoded).map_err(|f| explain(&f))?;
+    Ok(Event { attributes: attributes.finish(), body, traced: head.headers.contains_key(TRACE) })
+}
+
+async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<Buffer, Problem> {
+    let limit = workflow.plan().max_body;
+    let too_large = || {
+        let detail = format!("the body is larger than `max_body`, which is {}", show_size(limit));
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    };
+    let stalled = |_| {
+        let detail = format!("nothing more of the body came for {}", show_time(STALL));
+        Problem::new(StatusCode::REQUEST_TIMEOUT, detail)
+    };
+    let announced = usize::try_from(body.size_hint().lower()).ok().filter(|&size| size <= limit);
+    let draft = workflow.admission().draft(announced.ok_or_else(too_large)?);
+    let mut draft = draft.map_err(|f| explain(&f))?;
+    while !body.is_end_stream()
+        && let Some(frame) = timeout(STALL, body.frame()).await.map_err(stalled)?
+    {
+        let frame = frame.map_err(|error| {
+            Problem::new(StatusCode::BAD_REQUEST, format!("cannot read the body: {}", error.into()))
+        })?;
+        let Some(bytes) = frame.data_ref() else { continue };
+        if draft.size() + bytes.len() > limit {
+            return Err(too_large());
+        }
+        draft.append(bytes).map_err(|f| explain(&f))?;
+    }
+    Ok(draft.finish())
+}
+
+/// Reads and drops the rest of a body. Closing a socket on unread bytes resets it, and a client
+/// that is still sending would then never see why it was refused.
+pub(super) fn discard(mut body: impl Source) {
+    if !body.is_end_stream() {
+        let read_all =
+            async move { while body.frame().await.is_some_and(|frame| frame.is_ok()) {} };
+        tokio::task::spawn_local(timeout(DISCARD, read_all));
+    }
+}
+
+fn encode(head: &Parts, run: RunId, workflow: &str) -> Vec<u8> {
+    let mut encoded = Vec::with_capacity(512);
+    let mut push = |key: &[u8], value: &[u8]| {
+        attributes::push(&mut encoded, key, String::from_utf8_lossy(value).as_bytes());
+    };
+    push(attributes::RUN.as_bytes(), run.as_bytes());
+    push(attributes::WORKFLOW.as_bytes(), workflow.as_bytes());
+    push(b"method", head.method.as_str().as_bytes());
+    push(b"path", split_path(head.uri.path()).map_or("/", |(_, rest)| rest).as_bytes());
+    if let Some(query) = head.uri.query() {
+        push(b"query", query.as_bytes());
+    }
+    if let Some(media_type) = head.headers.get(header::CONTENT_TYPE) {
+        push(attributes::CONTENT_TYPE.as_bytes(), media_type.as_bytes());
+    }
+    // HTTP/2 carries the host in the URI, and a function should not have to know that.
+    if let Some(host) = head.uri.authority() {
+        push(b"header.host", host.as_str().as_bytes());
+    }
+    let mut entry = Vec::with_capacity(256);
+    for name in head.headers.keys() {
+        entry.clear();
+        entry.extend_from_slice(b"header.");
+        entry.extend_from_slice(name.as_str().as_bytes());
+        let key_len = entry.len();
+        for (index, value) in head.headers.get_all(name).iter().enumerate() {
+            if index > 0 {
+                entry.extend_from_slice(if name == header::COOKIE { b"; " } else { b", " });
+            }
+            entry.extend_from_slice(value.as_bytes());
+        }
+        push(&entry[..key_len], &entry[key_len..]);
+    }
+    encoded
+}
