@@ -26,6 +26,12 @@ pub(crate) struct WorkflowFile {
     pub stage: Vec<Spanned<StageTable>>,
 }
 
+/// Asks the type itself, so that there is no list to keep in step with it.
+pub(crate) fn is_workflow_key(word: &str) -> bool {
+    let only_that = value::MapDeserializer::<_, value::Error>::new([(word, ())].into_iter());
+    WorkflowFile::deserialize(only_that).is_err_and(|why| !why.to_string().starts_with("unknown"))
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[stage]] table")]
 pub(crate) struct StageTable {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::file::is_workflow_key;
+
 /// A fault in a workflow file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}")]
@@ -49,6 +51,10 @@ impl From<toml::de::Error> for Mistake {
         // Serde reports an unknown name as text: "unknown field `a`, expected one of `b`, `c`".
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         match (message.split('`').next(), quoted.as_slice()) {
+            (Some("unknown field "), [word, ..]) if is_workflow_key(word) => {
+                let cause = format!("`{word}` is a key of the workflow, not of a stage");
+                Self::new(span, cause, "move it above the first [[stage]]")
+            }
             (Some("unknown field "), [word, known @ ..]) => {
                 Self::new(span, format!("unknown key `{word}`"), Self::suggest(word, known))
             }
@@ -58,7 +64,15 @@ impl From<toml::de::Error> for Mistake {
             (Some("missing field "), [key]) => {
                 Self::new(span, format!("`{key}` is missing"), format!("add `{key} = \"…\"`"))
             }
-            _ => Self { span, cause: message.to_owned(), help: None },
+            _ => match message
+                .strip_prefix("invalid type: ")
+                .and_then(|m| m.rsplit_once(", expected "))
+            {
+                Some((found, wanted)) => {
+                    Self::new(span, format!("unexpected {found}"), format!("write {wanted}"))
+                }
+                None => Self { span, cause: message.to_owned(), help: None },
+            },
         }
     }
 }

@@ -80,9 +80,11 @@ fn open(path: &Path) -> Result<Library> {
     // SAFETY: with `RTLD_NOLOAD` no code runs.
     let loaded = unsafe { Library::open(Some(path), RTLD_NOW | libc::RTLD_NOLOAD) }.is_ok();
     let path = if loaded { copy_of(path)? } else { path.to_owned() };
+    // `RTLD_NOW` finds a missing symbol at deploy, not in the middle of a run. `RTLD_DEEPBIND` lets
+    // the library call its own `step` or `index`, as a program would, and not libc's.
+    let flags = RTLD_NOW | RTLD_LOCAL | libc::RTLD_DEEPBIND;
     // SAFETY: this runs the library's constructors, which is what this process is for.
-    // `RTLD_NOW` finds a missing symbol at deploy, not in the middle of a run.
-    Ok(unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }?)
+    Ok(unsafe { Library::open(Some(&path), flags) }?)
 }
 
 /// The loader gives one file one set of globals. Two stages of one library must each have their

@@ -1,0 +1,15 @@
+//! The real binary, over real sockets, as a user drives it.
+#![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the failure")]
+
+mod api;
+mod cli;
+mod deploys;
+mod examples;
+mod harness;
+mod http;
+mod kinds;
+mod loading;
+mod mistakes;
+mod pools;
+mod processes;
+mod strict;

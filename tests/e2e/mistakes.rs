@@ -1,0 +1,76 @@
+//! Workflow files as people write them, right and wrong.
+
+use crate::harness::Node;
+
+const STAGE: &str = "[[stage]]\nname = \"a\"\n";
+
+#[test]
+fn each_mistake_gets_its_line_its_cause_and_a_remedy() {
+    let node = Node::stopped();
+    node.write("build/decode.so", "");
+    node.write("report.py", "");
+    let top = |keys: &str| format!("name = \"w\"\n{keys}\n{STAGE}spawn = [\"cat\"]\n");
+    let stage = |keys: &str| format!("name = \"w\"\n{STAGE}{keys}\n");
+    let mut shown = String::new();
+    for source in [
+        String::new(),
+        "name = \"w\"\n".into(),
+        "name = w\n".into(),
+        "name = \"my flow\"\n[[stage]]\nname = \"a\"\nspawn = [\"cat\"]\n".into(),
+        "name = \"w\"\n[stage]\nname = \"a\"\n".into(),
+        "name = \"w\"\n[[stages]]\nname = \"a\"\n".into(),
+        "name = \"w\"\n[[stage]]\nspawn = [\"cat\"]\n".into(),
+        top("timout = \"2s\""),
+        top("colour = \"red\""),
+        top("name = \"again\""),
+        top("qos = \"best_effort\""),
+        top("timeout = 30"),
+        top("timeout = \"0s\""),
+        top("max_body = \"16 megs\""),
+        top("max_body = \"3GiB\""),
+        top("warm = 4\nconcurrency = 2"),
+        stage(""),
+        stage("spawn = \"python3 report.py\""),
+        stage("spawn = []"),
+        stage("spawn = [\"python3\", \"reprot.py\"]"),
+        stage("spawn = [\"cat\"]\nwasm = \"a.wasm\""),
+        stage("spawn = [\"cat\"]\nqos = \"strict\""),
+        stage("spawn = [\"cat\"]\nmax_body = \"1MiB\""),
+        stage("spawn = [\"cat\"]\nisolate = \"yes\""),
+        stage("spawn = [\"cat\"]\nenv = { LEVEL = 3 }"),
+        stage("spawn = [\"cat\"]\nenv = { TACTUS_RUN = \"1\" }"),
+        stage("spawn = [\"cat\"]\nfiles = [\"templates/\"]"),
+        stage(&format!("spawn = [\"cat\"]\n{STAGE}spawn = [\"cat\"]")),
+        stage("dlf = \"build/decoder.so\""),
+        stage("dlf = 'build\\decode.so'"),
+        stage("dlf = { arm64 = \"build/decode.so\" }"),
+    ] {
+        node.write("workflow.toml", source);
+        let check = node.cli(&["check", "workflow.toml"]);
+        shown += &format!("{}\n", check.stderr);
+        check.fails_with(&[]);
+    }
+    insta::assert_snapshot!(shown);
+}
+
+#[test]
+fn a_file_saved_on_windows_means_the_same() {
+    let node = Node::start();
+    node.write("mon dossier/écho.sh", "cat");
+    let source = "\u{feff}name = 'w'\ntimeout = '1.5 min'\nmax_body = '16 MB'\n\
+                  [[stage]]\nname = 'a'\nspawn = ['sh', 'mon dossier/écho.sh']";
+    node.write("workflow.toml", source.replace('\n', "\r\n"));
+    assert_eq!(node.cli(&["check", "."]).ok(), "w is sound: best-effort, 1 stage in 1 segment\n");
+    let deployed = node.cli(&["deploy", ".", "--json"]).json();
+    assert_eq!([&deployed["timeout_us"], &deployed["max_body"]], [90_000_000, 16_000_000]);
+    assert_eq!(node.post("", "same").text(), "same");
+}
+
+#[test]
+fn a_file_that_is_no_workflow_is_refused() {
+    let node = Node::stopped();
+    node.cli(&["check", "."]).fails_with(&["cannot read ./workflow.toml"]);
+    node.cli(&["check", "/dev/zero"]).fails_with(&["larger than 1.0 MiB"]);
+    node.write("workflow.toml", b"\xff\xfen\0a\0");
+    node.cli(&["check", "."]).fails_with(&["UTF-8"]);
+}
