@@ -1,0 +1,45 @@
+# The harness asks for the files that the chosen subjects need. `make` alone builds them all.
+
+CFLAGS := -O2 -std=c11 -Wall -Wextra -Werror -I../functions/include
+# Stripped, so that a module's size is its code and data.
+WASI_CC := clang --target=wasm32-wasi -Wl,--strip-all
+HANDLER := functions/handler.c ../functions/include/tactus.h
+
+.PHONY: all
+.DELETE_ON_ERROR:
+
+all: $(addprefix build/,handler.so handler.wasm command command.wasm spawn echo nats redis workerd)
+
+build:
+	mkdir -p $@
+
+build/handler.so: $(HANDLER) Makefile | build
+	$(CC) $(CFLAGS) -shared -fPIC $< -o $@
+
+build/handler.wasm: $(HANDLER) Makefile | build
+	$(WASI_CC) $(CFLAGS) -mexec-model=reactor $< -o $@
+
+build/command: functions/command.c Makefile | build
+	$(CC) $(CFLAGS) $< -o $@
+
+build/command.wasm: functions/command.c Makefile | build
+	$(WASI_CC) $(CFLAGS) $< -o $@
+
+build/spawn: bare/spawn.c Makefile | build
+	$(CC) $(CFLAGS) $< -o $@
+
+build/echo: bare/examples/echo.rs bare/Cargo.toml bare/Cargo.lock | build
+	cargo build --release --locked --example echo --manifest-path bare/Cargo.toml --target-dir build/cargo
+	cp build/cargo/release/examples/echo $@
+
+build/nats build/redis: build/%: peers/%/main.go peers/chain/chain.go peers/go.mod peers/go.sum | build
+	go build -C peers -o ../$@ ./$*
+	touch $@
+
+# The package's own entry point is a Node.js wrapper. Take the native program from behind it.
+build/workerd: peers/workerd/package.json peers/workerd/package-lock.json | build
+	mkdir -p build/npm
+	cp $^ build/npm
+	cd build/npm && npm ci --ignore-scripts --no-audit --no-fund
+	ln -f build/npm/node_modules/@cloudflare/workerd-linux-*/bin/workerd $@
+	touch $@

@@ -1,0 +1,92 @@
+"""The command line. The report goes to stdout, and progress to stderr."""
+
+import argparse
+import json
+import signal
+import sys
+from pathlib import Path
+
+from . import procfs, report, runner
+from .build import BENCH
+from .errors import BenchError
+from .scenarios import catalogue
+from .subjects import Subjects
+
+DEFAULT_TACTUS = BENCH.parent / "target/release/tactus"
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return number
+
+
+def parse_arguments() -> argparse.Namespace:
+    known = catalogue(Subjects(DEFAULT_TACTUS), seconds=1)
+    subjects = list(dict.fromkeys(case.subject for each in known.values() for case in each.cases()))
+
+    parser = argparse.ArgumentParser(
+        prog="python3 -m bench", description="Measure Tactus beside its peers and bare baselines."
+    )
+    add = parser.add_argument
+    add("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(known)} (default: all)")
+    add(
+        "--tactus",
+        type=Path,
+        default=DEFAULT_TACTUS,
+        metavar="PATH",
+        help="the binary to measure (default: target/release/tactus)",
+    )
+    add("--seconds", type=positive, default=3, metavar="N", help="of each timed run (default: 3)")
+    add("--rounds", type=positive, default=3, metavar="N", help="to take medians of (default: 3)")
+    add("--only", nargs="+", choices=subjects, metavar="SUBJECT", help=", ".join(subjects))
+    add("--json", type=Path, metavar="FILE", help="also write every figure of every round here")
+    arguments = parser.parse_args()
+
+    # `choices` cannot do this: in Python 3.11 it refuses an empty list of positionals.
+    if unknown := [name for name in arguments.scenarios if name not in known]:
+        parser.error(f"no scenario {unknown[0]!r} (choose from {', '.join(known)})")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"no folder {arguments.json.parent} for --json")
+    names = dict.fromkeys(arguments.scenarios or known)
+    arguments.scenarios = [name for name in names if known[name].cases(arguments.only)]
+    if not arguments.scenarios:
+        parser.error("none of those subjects is in those scenarios")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    known = catalogue(Subjects(arguments.tactus.resolve()), arguments.seconds)
+    plan = [(known[name], known[name].cases(arguments.only)) for name in arguments.scenarios]
+    runner.prepare([case for _, cases in plan for case in cases])
+
+    machine = procfs.machine()
+    print(f"# Benchmarks\n\n{machine}. The load generator shares these cores.")
+    print(f"Medians over rounds: {arguments.rounds}, of {arguments.seconds} s a figure.\n")
+    results = []
+    for scenario, cases in plan:
+        results.append(runner.run(scenario, cases, arguments.rounds))
+        # Printed at once, so that a later failure does not take these figures with it.
+        print(report.figures_markdown(results[-1]), end="\n\n", flush=True)
+    print(report.targets_markdown(results))
+
+    if arguments.json:
+        document = {
+            "machine": machine,
+            "seconds": arguments.seconds,
+            "scenarios": {result.scenario.name: report.as_json(result) for result in results},
+        }
+        arguments.json.write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+
+
+if __name__ == "__main__":
+    # Unwind as on Ctrl-C, so that every subject is stopped.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        main()
+    except (BenchError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("interrupted")

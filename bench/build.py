@@ -1,0 +1,30 @@
+"""The files that the Makefile builds."""
+
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from .errors import BenchError
+
+BENCH = Path(__file__).resolve().parent
+BUILD = BENCH / "build"
+
+HANDLER_DLF = BUILD / "handler.so"
+HANDLER_WASM = BUILD / "handler.wasm"
+COMMAND_NATIVE = BUILD / "command"
+COMMAND_WASI = BUILD / "command.wasm"
+ECHO = BUILD / "echo"
+SPAWN_TIMER = BUILD / "spawn"
+NATS_PEER = BUILD / "nats"
+REDIS_PEER = BUILD / "redis"
+WORKERD = BUILD / "workerd"
+
+
+def make(files: Iterable[Path]) -> None:
+    """Bring the files up to date."""
+    goals = sorted({str(file.relative_to(BENCH)) for file in files})
+    # Compilers talk on stdout, which is kept for the report.
+    done = subprocess.run(["make", "--silent", *goals], cwd=BENCH, stdout=sys.stderr, check=False)
+    if done.returncode:
+        raise BenchError("the build failed")

@@ -1,0 +1,102 @@
+"""The ways to measure. Each checks the answer first, and stops all that it starts."""
+
+import statistics
+import time
+
+from . import build, procfs
+from .errors import BenchError
+from .load import TIMEOUT_SECONDS, check, make_body, verify, wrk
+from .model import Figures, Metric
+from .processes import run
+from .subjects import Service, Subject
+
+SMALL = make_body(64)
+CONNECTIONS = 32
+REST_SECONDS = 3
+WATCH_SECONDS = 10
+EARLY_RUNS = 100_000
+FURTHER_RUNS = 1_000_000
+# A subject that needs longer for its runs is too slow to wait for.
+RUNS_SECONDS = 300
+MB = 1e6
+
+
+def latency(subject: Subject, stages: int, body: bytes, seconds: int) -> Figures:
+    with subject.serve(stages) as service:
+        check(service, body)
+        wrk(service, body, connections=1, seconds=1)
+        alone = wrk(service, body, connections=1, seconds=seconds)
+        check(service, body)
+    return {Metric.P50_US: alone.p50_us, Metric.P99_US: alone.p99_us}
+
+
+def latency_and_throughput(subject: Subject, stages: int, seconds: int) -> Figures:
+    with subject.serve(stages) as service:
+        check(service, SMALL)
+        # Many connections warm up fastest, and a JIT compiler needs thousands of calls.
+        wrk(service, SMALL, connections=CONNECTIONS, seconds=min(seconds, 2))
+        loaded = wrk(service, SMALL, connections=CONNECTIONS, seconds=seconds)
+        alone = wrk(service, SMALL, connections=1, seconds=seconds)
+        check(service, SMALL)
+    return {
+        Metric.P50_US: alone.p50_us,
+        Metric.P99_US: alone.p99_us,
+        Metric.PER_SECOND: loaded.per_second,
+    }
+
+
+def bare_spawn(seconds: int) -> Figures:
+    verify(SMALL, run(build.COMMAND_NATIVE, stdin=SMALL, timeout=TIMEOUT_SECONDS), increments=1)
+
+    def sample(seconds: int) -> list[float]:
+        command = (build.SPAWN_TIMER, str(seconds), build.COMMAND_NATIVE)
+        return [int(ns) / 1000 for ns in run(*command, timeout=seconds + TIMEOUT_SECONDS).split()]
+
+    sample(1)  # to warm up
+    percentiles = statistics.quantiles(sample(seconds), n=100)
+    return {Metric.P50_US: percentiles[49], Metric.P99_US: percentiles[98]}
+
+
+def idle(subject: Subject, stages: int) -> Figures:
+    with subject.serve(stages) as service:
+        check(service, SMALL)
+        wrk(service, SMALL, connections=CONNECTIONS, seconds=1)
+        time.sleep(REST_SECONDS)
+        memory = procfs.memory(service.pid)
+        share = procfs.cpu_share(service.pid, WATCH_SECONDS)
+        # A dead node would be the idlest of all.
+        check(service, SMALL)
+    return {
+        Metric.PROCESSES: memory.processes,
+        Metric.PSS_MB: memory.pss / MB,
+        Metric.ARENAS_MB: memory.arenas / MB,
+        Metric.TOTAL_MB: memory.total / MB,
+        Metric.CPU_PERCENT: share * 100,
+    }
+
+
+def growth(subject: Subject, stages: int) -> Figures:
+    with subject.serve(stages) as service:
+        check(service, SMALL)
+        early_runs = _run_at_least(service, EARLY_RUNS)
+        early = procfs.memory(service.pid).total
+        late_runs = early_runs + _run_at_least(service, FURTHER_RUNS)
+        late = procfs.memory(service.pid).total
+        check(service, SMALL)
+    return {
+        Metric.EARLY_RUNS: early_runs,
+        Metric.EARLY_MB: early / MB,
+        Metric.LATE_RUNS: late_runs,
+        Metric.LATE_MB: late / MB,
+        Metric.GROWTH_MB: (late - early) / MB,
+    }
+
+
+def _run_at_least(service: Service, wanted: int) -> int:
+    """Return the count reached: wrk stops on time alone, so it runs a second at a time."""
+    runs = 0
+    for _ in range(RUNS_SECONDS):
+        runs += wrk(service, SMALL, connections=CONNECTIONS, seconds=1).requests
+        if runs >= wanted:
+            return runs
+    raise BenchError(f"only {runs:,} of {wanted:,} runs in {RUNS_SECONDS} s")

@@ -1,0 +1,110 @@
+"""What a scenario is made of: cases to measure, rows derived from them, and targets."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Literal
+
+from .processes import Word
+
+
+class Metric(Enum):
+    """A column. Its name in lower case is its key in JSON."""
+
+    P50_US = "p50", "µs", 0
+    P99_US = "p99", "µs", 0
+    PER_SECOND = "Requests/s", "", 0
+    MODULE_KB = "Module", "kB", 1
+    PROCESSES = "Processes", "", 0
+    PSS_MB = "PSS", "MB", 1
+    ARENAS_MB = "Arenas", "MB", 1
+    TOTAL_MB = "In all", "MB", 1
+    CPU_PERCENT = "Share of a core", "%", 2
+    EARLY_RUNS = "Early runs", "", 0
+    EARLY_MB = "Early memory", "MB", 1
+    LATE_RUNS = "Late runs", "", 0
+    LATE_MB = "Late memory", "MB", 1
+    GROWTH_MB = "Growth", "MB", 2
+
+    def __init__(self, heading: str, unit: str, decimals: int) -> None:
+        self.heading = heading
+        self.unit = unit
+        self.decimals = decimals
+
+    def format(self, value: float) -> str:
+        return f"{value:,.{self.decimals}f} {self.unit}".rstrip()
+
+
+Figures = Mapping[Metric, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A row that is measured. `measure` starts and stops whatever it needs."""
+
+    label: str
+    subject: str
+    files: Sequence[Path]
+    programs: Sequence[Word]
+    measure: Callable[[], Figures]
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A row that is worked out from the medians of other rows."""
+
+    label: str
+    sources: Sequence[Case]
+    combine: Callable[[Sequence[Figures]], Figures]
+
+
+Row = Case | Derived
+Table = Mapping[Row, Figures]
+
+RELATIONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on one figure, or on its ratio to the same figure in the row `over`."""
+
+    metric: Metric
+    row: Row
+    relation: Literal["<", "≤", "≥"]
+    limit: float
+    over: Row | None = None
+
+    @property
+    def claim(self) -> str:
+        rows = f"{self.row.label} ÷ {self.over.label}" if self.over else self.row.label
+        return f"{self.metric.heading}: {rows}"
+
+    def format(self, value: float) -> str:
+        return f"{value:.2f}×" if self.over else self.metric.format(value)
+
+    def figure(self, table: Table) -> float | None:
+        """None if a row that it needs was not run."""
+        if self.row not in table or (self.over and self.over not in table):
+            return None
+        return table[self.row][self.metric] / (table[self.over][self.metric] if self.over else 1)
+
+    def verdict(self, table: Table) -> Literal["met", "MISSED", "not run"]:
+        figure = self.figure(table)
+        if figure is None:
+            return "not run"
+        return "met" if RELATIONS[self.relation](figure, self.limit) else "MISSED"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    summary: str
+    rows: Sequence[Row]
+    targets: Sequence[Target]
+    repeats: bool = True  # False to measure once, whatever the number of rounds
+
+    def cases(self, only: Sequence[str] | None = None) -> list[Case]:
+        cases = (row for row in self.rows if isinstance(row, Case))
+        return [case for case in cases if not only or case.subject in only]

@@ -1,0 +1,140 @@
+"""Starts processes in a temporary folder, and leaves none of them behind."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from .errors import BenchError
+
+LOOPBACK = "127.0.0.1"
+START_SECONDS = 30
+STOP_SECONDS = 10
+LOG_LINES = 20
+
+Word = str | Path
+Environment = Mapping[str, str]
+
+
+def free_port() -> int:
+    """Pick a port for a server that cannot pick and report its own."""
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def run(*command: Word, stdin: bytes = b"", env: Environment | None = None, timeout: int) -> bytes:
+    """Run a command to its successful end and return its stdout."""
+    name = Path(command[0]).name
+    try:
+        done = subprocess.run(
+            command, input=stdin, env=env, timeout=timeout, capture_output=True, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise BenchError(f"{name} did not finish in {timeout} s") from None
+    if done.returncode:
+        said = (done.stderr or done.stdout).decode(errors="replace").strip()
+        raise BenchError(f"{name} ended with status {done.returncode}: {said}")
+    return done.stdout
+
+
+class Daemon:
+    """A long-lived process. It writes to files, so that it never waits for a reader."""
+
+    def __init__(self, command: tuple[Word, ...], env: Environment | None, logs: Path) -> None:
+        self.name = Path(command[0]).name
+        self._stdout = logs.with_suffix(".out")
+        self._stderr = logs.with_suffix(".err")
+        with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
+            # A new group, not a new session: Linux shares the CPU out between sessions, which
+            # would give a subject more of it for having more processes.
+            self._process = subprocess.Popen(
+                command,
+                cwd=logs.parent,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                process_group=0,
+            )
+        self.pid = self._process.pid
+
+    def first_line(self) -> str:
+        """Wait for the line that the process prints once it serves."""
+        self._await("print a line", lambda: b"\n" in self._stdout.read_bytes())
+        return self._stdout.read_text().partition("\n")[0]
+
+    def await_port(self, port: int) -> None:
+        def accepts() -> bool:
+            with socket.socket() as probe:
+                return probe.connect_ex((LOOPBACK, port)) == 0
+
+        self._await(f"listen on port {port}", accepts)
+
+    def log_tail(self) -> list[str]:
+        lines = "".join(log.read_text(errors="replace") for log in (self._stdout, self._stderr))
+        return [f"  {self.name}: {line}" for line in lines.splitlines()[-LOG_LINES:]]
+
+    def stop(self) -> None:
+        """Ask the process to stop, then kill whatever is left of its group."""
+        try:
+            os.kill(self.pid, signal.SIGTERM)
+            _poll(self._exited, STOP_SECONDS)
+        finally:
+            os.killpg(self.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def _exited(self) -> bool:
+        # Not reaping keeps the id ours, so that `stop` can never signal a stranger.
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def _await(self, what: str, happened: Callable[[], bool]) -> None:
+        if not _poll(lambda: happened() or self._exited(), START_SECONDS):
+            raise BenchError(f"{self.name} did not {what} in {START_SECONDS} s")
+        if self._exited():
+            raise BenchError(f"{self.name} exited while starting")
+
+
+class Site:
+    """The folder and the daemons of one subject."""
+
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        self.folder = folder
+        self.daemons: list[Daemon] = []
+        self._cleanup = cleanup
+
+    def start(self, *command: Word, env: Environment | None = None) -> Daemon:
+        daemon = Daemon(command, env, logs=self.folder / f"daemon-{len(self.daemons)}")
+        self._cleanup.callback(daemon.stop)
+        self.daemons.append(daemon)
+        return daemon
+
+    def write(self, name: str, text: str) -> Path:
+        path = self.folder / name
+        path.write_text(text)
+        return path
+
+
+@contextmanager
+def temporary_site() -> Iterator[Site]:
+    """Yield a site whose daemons stop, last first, when the block ends."""
+    with TemporaryDirectory(prefix="tactus-bench-") as folder, ExitStack() as cleanup:
+        site = Site(Path(folder), cleanup)
+        try:
+            yield site
+        except BenchError as error:
+            logs = (line for daemon in site.daemons for line in daemon.log_tail())
+            raise BenchError("\n".join([str(error), *logs])) from error
+
+
+def _poll(happened: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not happened():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True

@@ -1,0 +1,55 @@
+"""Runs a scenario's cases in rounds and takes the medians."""
+
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from . import build
+from .errors import BenchError
+from .model import Case, Figures, Row, Scenario, Table
+
+
+@dataclass(frozen=True)
+class Result:
+    scenario: Scenario
+    rounds: Mapping[Row, Sequence[Figures]]
+    table: Table
+
+
+def prepare(cases: Sequence[Case]) -> None:
+    """Find or build everything now, so that a run neither fails late nor shares with a compiler."""
+    programs = {"make", *(str(program) for case in cases for program in case.programs)}
+    if missing := sorted(program for program in programs if not shutil.which(program)):
+        raise BenchError(f"cannot find {', '.join(missing)}")
+    build.make(file for case in cases for file in case.files)
+
+
+def run(scenario: Scenario, cases: Sequence[Case], rounds: int) -> Result:
+    """Give each case one turn a round, so that a slow spell on the machine falls on all alike."""
+    samples: dict[Row, list[Figures]] = {case: [] for case in cases}
+    rounds = rounds if scenario.repeats else 1
+    for number in range(1, rounds + 1):
+        for case in cases:
+            print(f"{scenario.name} {number}/{rounds}: {case.label}", file=sys.stderr)
+            try:
+                samples[case].append(case.measure())
+            except BenchError as error:
+                raise BenchError(f"{scenario.name}: {case.label}: {error}") from error
+    return Result(scenario, samples, _tabulate(scenario, samples))
+
+
+def _tabulate(scenario: Scenario, samples: Mapping[Row, Sequence[Figures]]) -> Table:
+    medians = {
+        row: {metric: median(figures[metric] for figures in rounds) for metric in rounds[0]}
+        for row, rounds in samples.items()
+    }
+    table: dict[Row, Figures] = {}
+    for row in scenario.rows:
+        if isinstance(row, Case):
+            if row in medians:
+                table[row] = medians[row]
+        elif all(source in medians for source in row.sources):
+            table[row] = row.combine([medians[source] for source in row.sources])
+    return table

@@ -1,0 +1,196 @@
+"""The systems under test. Each serves a chain of stages at a URL, and knows nothing of load."""
+
+import json
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Literal
+
+from . import build
+from .processes import LOOPBACK, START_SECONDS, Site, Word, free_port, run, temporary_site
+
+
+@dataclass(frozen=True)
+class Service:
+    """A running subject."""
+
+    url: str
+    pid: int  # of the process that serves the URL
+    increments: int  # what a right answer has added to byte 0
+
+
+class Subject(ABC):
+    name: str  # as `--only` takes it
+
+    @property
+    @abstractmethod
+    def files(self) -> tuple[Path, ...]:
+        """What must be built first."""
+
+    @property
+    def programs(self) -> tuple[Word, ...]:
+        """What must be installed."""
+        return ()
+
+    @contextmanager
+    def serve(self, stages: int) -> Iterator[Service]:
+        """Run a fresh chain for the length of the block."""
+        with temporary_site() as site:
+            yield self._start(site, stages)
+
+    @abstractmethod
+    def _start(self, site: Site, stages: int) -> Service: ...
+
+
+@dataclass
+class Hyper(Subject):
+    """An echo server: the cost of HTTP alone, with no stages."""
+
+    runtime: Literal["current-thread", "multi-thread"]
+    name = "hyper"
+    files = (build.ECHO,)
+
+    def _start(self, site: Site, stages: int) -> Service:
+        server = site.start(build.ECHO, self.runtime)
+        return Service(server.first_line(), server.pid, increments=0)
+
+
+class Workerd(Subject):
+    """One workerd process with a worker per stage. The first stage owns the socket."""
+
+    name = "workerd"
+    files = (build.WORKERD,)
+
+    def _start(self, site: Site, stages: int) -> Service:
+        port = free_port()
+        shutil.copy(build.BENCH / "peers/workerd/stage.js", site.folder)
+        services = ",".join(self._service(index, stages) for index in range(stages))
+        config = f"""
+            using Workerd = import "/workerd/workerd.capnp";
+            const config :Workerd.Config = (
+                services = [{services}],
+                sockets = [(name = "http", address = "{LOOPBACK}:{port}", service = "stage0")],
+            );"""
+        server = site.start(build.WORKERD, "serve", site.write("config.capnp", config))
+        server.await_port(port)
+        return Service(f"http://{LOOPBACK}:{port}", server.pid, stages)
+
+    @staticmethod
+    def _service(index: int, stages: int) -> str:
+        binding = f'(name = "NEXT", service = "stage{index + 1}")' if index + 1 < stages else ""
+        return f"""
+            (name = "stage{index}", worker = (
+                modules = [(name = "stage.js", esModule = embed "stage.js")],
+                compatibilityDate = "2026-12-01",
+                bindings = [{binding}],
+            ))"""
+
+
+@dataclass
+class Broker(Subject):
+    """A broker, a Go gateway and a Go process per stage."""
+
+    name: str
+    peer: Path
+    server: tuple[str, ...]  # a command that takes `--port N`
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.peer,)
+
+    @property
+    def programs(self) -> tuple[Word, ...]:
+        return (self.server[0],)
+
+    def _start(self, site: Site, stages: int) -> Service:
+        port = free_port()
+        site.start(*self.server, "--port", str(port)).await_port(port)
+        peer = (self.peer, f"-broker={LOOPBACK}:{port}")
+        for index in range(stages):
+            site.start(*peer, f"-stage={index}", f"-last={index + 1 == stages}").first_line()
+        gateway = site.start(*peer)
+        return Service(gateway.first_line(), gateway.pid, stages)
+
+
+@dataclass(frozen=True)
+class Function:
+    """What a Tactus stage runs."""
+
+    kind: Literal["dlf", "wasm", "spawn"]
+    file: Path
+
+    def toml(self) -> str:
+        path = json.dumps(str(self.file), ensure_ascii=False)
+        return f"spawn = [{path}]" if self.kind == "spawn" else f"{self.kind} = {path}"
+
+
+@dataclass
+class Tactus(Subject):
+    """One node with default settings and one workflow, whose stages take the functions in turn."""
+
+    name: str
+    binary: Path
+    functions: tuple[Function, ...]
+    isolate: bool = False
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return tuple(function.file for function in self.functions)
+
+    @property
+    def programs(self) -> tuple[Word, ...]:
+        return (self.binary,)
+
+    def _start(self, site: Site, stages: int) -> Service:
+        # An inherited TACTUS_URL would send the deploy to someone's real node.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("TACTUS_")}
+        home = site.folder / "home"
+        home.mkdir(mode=0o700)
+        env["TACTUS_HOME"] = str(home)
+
+        any_port = f"{LOOPBACK}:0"
+        ports = ("--listen", any_port, "--strict-listen", any_port, "--control", any_port)
+        node = site.start(self.binary, "up", *ports, "--json", env=env)
+        listen = json.loads(node.first_line())["listen"]
+
+        workflow = site.write("workflow.toml", self._workflow(stages))
+        run(self.binary, "deploy", workflow, env=env, timeout=START_SECONDS)
+        return Service(f"{listen}/invoke/{self.name}", node.pid, stages)
+
+    def _workflow(self, stages: int) -> str:
+        lines = [f'name = "{self.name}"']
+        for index, function in enumerate(islice(cycle(self.functions), stages)):
+            lines += ["", "[[stage]]", f'name = "stage{index}"', function.toml()]
+            if self.isolate:
+                lines.append("isolate = true")
+        return "\n".join(lines) + "\n"
+
+
+class Subjects:
+    """Every subject, given the Tactus binary to measure."""
+
+    def __init__(self, tactus: Path) -> None:
+        self.hyper = (Hyper("current-thread"), Hyper("multi-thread"))
+
+        redis = ("redis-server", "--bind", LOOPBACK, "--save", "", "--appendonly", "no")
+        self.peers = (
+            Workerd(),
+            Broker("nats", build.NATS_PEER, ("nats-server", "--addr", LOOPBACK)),
+            Broker("redis", build.REDIS_PEER, redis),
+        )
+
+        dlf = Function("dlf", build.HANDLER_DLF)
+        wasm = Function("wasm", build.HANDLER_WASM)
+        spawn = Function("spawn", build.COMMAND_NATIVE)
+        self.dlf = Tactus("dlf", tactus, (dlf,))
+        self.wasm = Tactus("wasm", tactus, (wasm,))
+        self.dlf_isolated = Tactus("dlf-isolated", tactus, (dlf,), isolate=True)
+        self.wasm_isolated = Tactus("wasm-isolated", tactus, (wasm,), isolate=True)
+        self.wasi = Tactus("wasi", tactus, (Function("wasm", build.COMMAND_WASI),))
+        self.spawn = Tactus("spawn", tactus, (spawn,))
+        self.mixed = Tactus("mixed", tactus, (dlf, wasm, spawn))
