@@ -36,6 +36,7 @@ struct Supervisor {
 
 /// Serves the node on standard input until it is gone, and every worker with it.
 pub fn run() -> io::Result<()> {
+    rustix::thread::set_name(c"tactus-super")?;
     children::adopt_orphans()?;
     Host::probe()?.realtime(Role::Supervisor).apply()?;
     let node = Some(Socket::take_stdin()?);

@@ -32,6 +32,7 @@ trait Function {
 
 /// Carries out the orders that wait on standard input.
 pub fn run() -> Result<()> {
+    rustix::thread::set_name(c"tactus-worker")?;
     let node = Socket::take_stdin()?;
     let outcome = match node.receive()? {
         (Orders::Compile(modules), []) => modules.iter().try_for_each(wasm::compile).map(|()| None),
