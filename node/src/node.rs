@@ -58,6 +58,7 @@ impl Node {
         let Config { home, listen, strict_listen, control } = config;
         let lock = home.claim().with_context(|| format!("cannot use {}", home.path().display()))?;
         let host = Host::probe()?;
+        tactus_host::reserve_descriptors(&lock)?;
         let (listen, strict_listen) =
             (bind(listen, "listen")?, bind(strict_listen, "strict-listen")?);
         let control = bind(control, "control")?;

@@ -9,6 +9,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use tactus_engine::{Engine, Finished};
+use tactus_host::Linger;
 use tactus_model::{Failure, Plan, RunId};
 use tactus_mom::{Admission, Broker, Event, Report};
 use tactus_pool::{Pools, Signals, Turn};
@@ -55,6 +56,7 @@ pub(crate) struct Pump {
 
 impl Pump {
     pub async fn run(mut self, state: Rc<RefCell<State>>) {
+        let mut linger = Linger::default();
         let mut timer = pin!(sleep_until(Instant::now().into()));
         loop {
             let now = Instant::now();
@@ -62,13 +64,11 @@ impl Pump {
             if self.is_over(&state.borrow()) {
                 return;
             }
-            if self.pools.expects_reply(now) {
-                // Stay awake, but let the worker have this core, and the connections this loop.
-                std::thread::yield_now();
-                tokio::task::yield_now().await;
-                continue;
-            }
-            if !self.pools.may_sleep() || next.is_some_and(|next| next <= now) {
+            if self.pools.expects_reply(now) && linger.pause(Instant::now())
+                || !self.pools.may_sleep()
+                || next.is_some_and(|next| next <= now)
+            {
+                // The loop polls its sockets without blocking, serves them, and comes back here.
                 tokio::task::yield_now().await;
                 continue;
             }

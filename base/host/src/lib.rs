@@ -2,10 +2,12 @@
 //! host allows.
 
 pub mod children;
+mod linger;
 mod load;
 mod policy;
 mod probe;
 
+pub use linger::Linger;
 pub use load::{cores, has_idle_core};
 pub use policy::{Policy, Role};
-pub use probe::Host;
+pub use probe::{Host, reserve_descriptors};

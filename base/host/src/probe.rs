@@ -1,10 +1,19 @@
 //! What this host lets the node do.
 
+use std::os::fd::AsFd;
 use std::{io, thread};
 
+use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::policy::{Policy, Role};
+
+/// Grows the table of descriptors now. The kernel would otherwise do it at each power of two, and
+/// stall whichever loop had just accepted a connection for tens of milliseconds.
+pub fn reserve_descriptors(any: impl AsFd) -> io::Result<()> {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Ok(fcntl_dupfd_cloexec(any, limit.min(1 << 15) as i32 - 1).map(drop)?)
+}
 
 /// The findings of one probe, made when the node starts.
 #[derive(Debug, Clone, Copy)]

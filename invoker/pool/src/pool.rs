@@ -24,12 +24,22 @@ pub(crate) struct Pool {
     pause: Duration,
     /// No worker starts before this, unless events wait and there is none at all.
     next_start: Instant,
+    /// Since when there has always been an event that has waited too long.
+    pressed: Option<Instant>,
 }
 
 impl Pool {
     pub fn new(segment: usize, now: Instant) -> Self {
         let (workers, usage) = (Vec::new(), Usage::default());
-        Self { segment, workers, usage, warmed: None, pause: FIRST_PAUSE, next_start: now }
+        Self {
+            segment,
+            workers,
+            usage,
+            warmed: None,
+            pause: FIRST_PAUSE,
+            next_start: now,
+            pressed: None,
+        }
     }
 
     pub fn collect(&mut self, context: &Context, turn: &mut Turn) {
@@ -96,13 +106,17 @@ impl Pool {
         if ready + starting < keep {
             return turn.has_come(self.next_start);
         }
-        let Some(since) = waiting.filter(|_| starting == 0) else { return false };
-        if !turn.has_come(self.next_start.max(since + PATIENCE)) {
+        // The wait counts from when the loop first saw it, as a stall of the whole machine makes
+        // every event old without the pool being too small.
+        let overdue = waiting.filter(|&since| starting == 0 && turn.has_come(since + PATIENCE));
+        self.pressed = overdue.map(|_| self.pressed.unwrap_or(turn.now));
+        let (Some(since), Some(pressed)) = (overdue, self.pressed) else { return false };
+        if !turn.has_come(self.next_start.max(pressed + PATIENCE)) {
             return false;
         }
         self.next_start = turn.now + PATIENCE;
         turn.wake_at(self.next_start);
-        turn.now >= since + patience_when_busy(ready, tactus_host::cores())
+        turn.now >= since.max(pressed) + patience_when_busy(ready, tactus_host::cores())
             || tactus_host::has_idle_core()
     }
 

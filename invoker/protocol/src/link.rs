@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use rustix::thread::sched_getcpu;
 use rustix::time::{ClockId, clock_gettime};
 use tactus_model::StageId;
 use tactus_shm::{Atomics, Bell, Block, Ring};
@@ -28,6 +29,8 @@ pub struct Link {
     /// The running stage and when it began, in one word so that they agree; or zero.
     progress: AtomicU64,
     dismissed: AtomicU64,
+    /// The core on which the node last posted a job.
+    node_core: AtomicU64,
 }
 
 #[expect(unsafe_code, reason = "to place the struct in shared memory")]
@@ -48,6 +51,7 @@ impl Link {
     /// Offers a job. It fails only if the worker has broken the ring.
     #[must_use]
     pub fn post(&self, job: Job) -> bool {
+        self.node_core.store(sched_getcpu() as u64, Relaxed);
         self.jobs.push(job.to_words())
     }
 
@@ -93,6 +97,11 @@ impl Link {
     /// Begins the next job.
     pub fn take_job(&self) -> Option<Job> {
         self.jobs.pop().map(Job::from_words)
+    }
+
+    /// Whether the caller is on the core that the node was last seen on.
+    pub fn shares_core_with_node(&self) -> bool {
+        self.node_core.load(Relaxed) == sched_getcpu() as u64
     }
 
     /// Whether it is time to exit.

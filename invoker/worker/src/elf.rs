@@ -13,7 +13,8 @@ pub(crate) fn check(path: &Path) -> Result<()> {
     File::open(path)?.take(20).read_to_end(&mut header)?;
     ensure!(header.len() == 20 && header.starts_with(b"\x7fELF"), "it is not a Linux (ELF) binary");
     let (big_endian, machine) = (header[5] == 2, [header[18], header[19]]);
-    let machine = if big_endian { u16::from_be_bytes(machine) } else { u16::from_le_bytes(machine) };
+    let machine =
+        if big_endian { u16::from_be_bytes(machine) } else { u16::from_le_bytes(machine) };
     let theirs = match machine {
         3 => "x86",
         21 => "powerpc64",

@@ -1,9 +1,9 @@
 //! The worker's end of its link: waiting for the node, and waking it.
 
 use std::os::fd::OwnedFd;
-use std::thread;
 use std::time::{Duration, Instant};
 
+use tactus_host::Linger;
 use tactus_protocol::{Done, Job, Link, Reply};
 use tactus_shm::{Block, Shared};
 
@@ -21,20 +21,31 @@ impl Port {
     }
 
     /// The jobs, until the worker is dismissed.
-    pub fn jobs(&self) -> impl Iterator<Item = Job> {
-        let mut brisk = false;
+    pub fn jobs(&self, may_linger: bool) -> impl Iterator<Item = Job> {
+        let (mut linger, mut brisk) = (Linger::default(), false);
         std::iter::from_fn(move || {
             if let Some(job) = self.link.take_job() {
                 return Some(job);
             }
             // Once for a whole batch, so that the node does not preempt the worker for each reply.
             self.ring();
-            let idle_since = Instant::now();
-            let job = self.wait(brisk, || match self.link.take_job() {
+            let until = Instant::now() + LINGER;
+            // From the node's core it sleeps at once, and the kernel wakes it on a better one.
+            while brisk
+                && !self.link.shares_core_with_node()
+                && let now = Instant::now()
+                && now < until
+                && linger.pause(now)
+            {
+                if let Some(job) = self.link.take_job() {
+                    return Some(job);
+                }
+            }
+            let job = self.sleep_until(|| match self.link.take_job() {
                 None if !self.link.is_dismissed() => None,
                 job => Some(job),
             });
-            brisk = idle_since.elapsed() < LINGER;
+            brisk = may_linger && Instant::now() < until;
             job
         })
     }
@@ -48,7 +59,7 @@ impl Port {
     pub fn request(&self, size: usize) -> Option<Block> {
         self.link.reply(Reply::Need(size));
         self.ring();
-        self.wait(true, || self.link.take_grant())
+        self.sleep_until(|| self.link.take_grant())
     }
 
     fn ring(&self) {
@@ -58,15 +69,7 @@ impl Port {
         }
     }
 
-    fn wait<T>(&self, linger: bool, mut arrived: impl FnMut() -> Option<T>) -> T {
-        let until = Instant::now() + LINGER;
-        while linger && Instant::now() < until {
-            // Not a plain spin: the node may be waiting for this very core.
-            thread::yield_now();
-            if let Some(message) = arrived() {
-                return message;
-            }
-        }
+    fn sleep_until<T>(&self, mut arrived: impl FnMut() -> Option<T>) -> T {
         loop {
             self.link.worker_bell.arm();
             if let Some(message) = arrived() {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use tactus_model::{self as model, Plan, StageId, Step};
+use tactus_host::cores;
+use tactus_model::{self as model, Class, Plan, StageId, Step};
 use tactus_protocol::{Done, Job, Serve};
 
 use crate::event::Current;
@@ -51,7 +52,11 @@ impl Segment {
 
     /// Runs jobs until the node dismisses this worker.
     pub fn serve(mut self) {
-        for job in self.port.jobs() {
+        // A real-time thread's yield gives nothing to ordinary ones, the caller among them. And
+        // with more segments than spare cores, their workers would only take turns at waiting.
+        let class = self.plan.segments[self.plan.stages[self.first].segment].class;
+        let may_linger = class == Class::BestEffort && self.plan.segments.len() < cores();
+        for job in self.port.jobs(may_linger) {
             let done = self.run(job);
             self.port.finish(done);
         }
