@@ -95,6 +95,7 @@ impl Client {
         body: impl AsSendBody,
         trace: bool,
     ) -> Result<Response<Body>> {
+        workflow(target.split(['/', '?']).next().unwrap_or_default())?;
         let headers: &[_] = if trace { &[("tactus-trace", "1")] } else { &[] };
         self.send(Method::POST, &format!("/invoke/{target}"), headers, body)
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -21,6 +22,9 @@ use crate::diagnostic::FileMistake;
 /// Programs whose first argument, if it has one of these endings, is a script that must exist.
 const INTERPRETERS: [&str; 6] = ["python", "node", "sh", "bash", "ruby", "perl"];
 const SCRIPTS: [&str; 7] = [".py", ".js", ".mjs", ".cjs", ".sh", ".rb", ".pl"];
+
+/// Their flags that take no value, and leave the script the next word.
+const PLAIN_FLAGS: [&str; 7] = ["-u", "-B", "-O", "-I", "-S", "-x", "-eu"];
 
 pub struct Project {
     pub plan: Plan,
@@ -50,10 +54,12 @@ impl Project {
         }
     }
 
-    /// Checks that its files are there, unless a `build` is yet to make them.
-    pub fn check(&self) -> Result<()> {
-        let built = self.plan.stages.iter().any(|stage| stage.build.is_some());
-        if built { Ok(()) } else { self.files().map(drop) }
+    /// Checks its files, and returns those that are missing but that a `build` may yet make.
+    pub fn check(&self) -> Result<Vec<String>> {
+        let mut unbuilt = Vec::new();
+        let builds = self.plan.stages.iter().any(|stage| stage.build.is_some());
+        self.files(builds.then_some(&mut unbuilt))?;
+        Ok(unbuilt)
     }
 
     /// Runs its builds, and takes the digest of each of its files.
@@ -71,7 +77,7 @@ impl Project {
         }
         let bundle = Bundle { source: self.source.clone(), files: BTreeMap::new() };
         let mut upload = Upload { bundle, paths: BTreeMap::new() };
-        for (name, path) in self.files()? {
+        for (name, path) in self.files(None)? {
             let file = examine(&path).with_context(|| format!("cannot read {}", path.display()))?;
             upload.paths.insert(file.digest.clone(), path);
             upload.bundle.files.insert(name, file);
@@ -79,30 +85,47 @@ impl Project {
         Ok(upload)
     }
 
-    /// Each file to upload, by its name in the bundle.
-    fn files(&self) -> Result<BTreeMap<String, PathBuf>> {
+    /// Each file to upload, by its name in the bundle. A missing one is a mistake, unless there is
+    /// a list to note it in.
+    fn files(&self, mut absent: Option<&mut Vec<String>>) -> Result<BTreeMap<String, PathBuf>> {
         let mut files = BTreeMap::new();
+        let mut missing = |name: &str, span: &Range<usize>| match &mut absent {
+            Some(absent) => {
+                absent.push(name.to_owned());
+                Ok(())
+            }
+            None => Err(self.missing(name, span.clone())),
+        };
         for stage in &self.plan.stages {
-            self.add_files(stage, &mut files).map_err(|mistake| FileMistake {
-                mistake,
-                file: self.file.clone(),
-                text: self.source.clone(),
-            })?;
+            self.add_files(stage, &mut files, &mut missing)
+                .map_err(|mistake| self.locate(mistake))?;
         }
         Ok(files)
+    }
+
+    pub fn locate(&self, mistake: Mistake) -> FileMistake {
+        FileMistake { mistake, file: self.file.clone(), text: self.source.clone() }
     }
 
     fn add_files(
         &self,
         stage: &Stage,
         files: &mut BTreeMap<String, PathBuf>,
+        missing: &mut impl FnMut(&str, &Range<usize>) -> Result<(), Mistake>,
     ) -> Result<(), Mistake> {
         let (needed, optional) = match &stage.function.value {
             Function::Spawn(words) => (files_of_command(words), &words[..]),
             function => (function.modules(), &[][..]),
         };
-        if let Some(name) = needed.iter().find(|name| !self.folder.join(name).is_file()) {
-            return Err(self.missing(name, stage.function.span.clone()));
+        for name in needed.iter().filter(|name| !self.folder.join(name).is_file()) {
+            missing(name, &stage.function.span)?;
+        }
+        if let Some(python) = optional.first().filter(|word| self.is_virtual_environment(word)) {
+            let cause = format!(
+                "`{python}` is in a virtual environment, which works only where it was made"
+            );
+            let help = "give the absolute path that it has on the node";
+            return Err(Mistake::new(stage.function.span.clone(), cause, help));
         }
         let beside = |word: &&str| !word.starts_with('/') && self.folder.join(word).is_file();
         for name in needed.into_iter().chain(optional.iter().map(String::as_str).filter(beside)) {
@@ -118,7 +141,8 @@ impl Project {
                     "give it from this file's folder",
                 ));
             } else if !root.exists() {
-                return Err(self.missing(name, stage.files.span.clone()));
+                missing(name, &stage.files.span)?;
+                continue;
             }
             for entry in WalkDir::new(&root).follow_links(true) {
                 let entry =
@@ -141,7 +165,13 @@ impl Project {
         Ok(())
     }
 
-    fn missing(&self, name: &str, span: std::ops::Range<usize>) -> Mistake {
+    fn is_virtual_environment(&self, program: &str) -> bool {
+        let marker =
+            Path::new(program).parent().and_then(Path::parent).map(|root| root.join("pyvenv.cfg"));
+        marker.is_some_and(|marker| marker.is_relative() && self.folder.join(marker).exists())
+    }
+
+    fn missing(&self, name: &str, span: Range<usize>) -> Mistake {
         let path = self.folder.join(name);
         let neighbours: Vec<String> = (path.parent().and_then(|folder| fs::read_dir(folder).ok()))
             .into_iter()
@@ -167,9 +197,12 @@ fn files_of_command(words: &[String]) -> Vec<&str> {
         INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
     };
     let program = words.first().filter(|program| program.contains('/'));
-    let script = words.get(1).filter(|word| {
-        interprets(&words[0]) && !word.starts_with('-') && SCRIPTS.iter().any(|s| word.ends_with(s))
-    });
+    let script =
+        (words.iter().skip(1).find(|word| !PLAIN_FLAGS.contains(&word.as_str()))).filter(|word| {
+            interprets(&words[0])
+                && !word.contains([' ', '='])
+                && SCRIPTS.iter().any(|s| word.ends_with(s))
+        });
     program.into_iter().chain(script).map(String::as_str).filter(|w| !w.starts_with('/')).collect()
 }
 

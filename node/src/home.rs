@@ -45,7 +45,15 @@ impl Home {
     /// Makes the folder ready for a node, which has it to itself while it holds the returned file.
     pub(crate) fn claim(&self) -> Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-        let lock = File::create(self.0.join("lock"))?;
+        let lock = self.0.join("tactus.lock");
+        // The node replaces these as it likes, so they must never have been anyone else's.
+        if let Some(name) = ["run", "url", "artifacts", "cache"]
+            .iter()
+            .find(|name| !lock.exists() && self.0.join(name).exists())
+        {
+            bail!("it has a `{name}` that no node made; set TACTUS_HOME to a folder of its own");
+        }
+        let lock = File::create(lock)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another node is running there"),
             locked => locked?,

@@ -32,7 +32,7 @@ pub(crate) fn remove(root: &Path) {
 }
 
 fn set_folder_modes(root: &Path, mode: u32) {
-    for entry in WalkDir::new(root).into_iter().flatten() {
+    for entry in WalkDir::new(root).follow_root_links(false).into_iter().flatten() {
         if entry.file_type().is_dir() {
             let _ = fs::set_permissions(entry.path(), Permissions::from_mode(mode));
         }

@@ -43,6 +43,14 @@ fn up_deploys_its_arguments_and_has_its_home_to_itself() {
 }
 
 #[test]
+fn up_leaves_another_programs_folder_alone() {
+    let node = Node::stopped();
+    let notes = node.write("../home/run/notes", "mine");
+    node.cli(&["up"]).fails_with(&["`run` that no node made"]);
+    assert!(notes.exists());
+}
+
+#[test]
 fn invoke_takes_a_body_from_a_flag_a_file_or_stdin() {
     let node = Node::with("", &[&probe(Kind::Dlf), &probe(Kind::Wasm)]);
     assert_eq!(node.cli(&["invoke", "w/next", "-d", "-5"]).ok(), "/5");

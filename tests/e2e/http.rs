@@ -16,6 +16,7 @@ fn http2_carries_bodies_and_attributes() {
     };
     assert_eq!(curl("", &["--data-binary", "@body", "-o", "echo", "-w", "%{http_version}"]), "2");
     assert!(std::fs::read(node.path("echo")).unwrap() == noise(5 << 20));
+    assert!(curl("/version", &["--head"]).contains("content-length: 1\r\n"));
     assert_eq!(curl("/get?header.host", &[]), node.listen["http://".len()..]);
     assert_eq!(curl("/get?header.cookie", &["-H", "cookie: a=1", "-H", "cookie: b=2"]), "a=1; b=2");
 }
@@ -51,7 +52,7 @@ fn a_function_cannot_inject_a_header() {
     let node = Node::with("", &[&format!("spawn = ['sh', '-c', {script:?}]")]);
     let reply = node.call("");
     assert!(reply.header("x-b").is_empty());
-    reply.problem(502, "cannot carry");
+    reply.problem(502, "control characters");
 }
 
 #[test]

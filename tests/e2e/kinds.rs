@@ -122,7 +122,7 @@ fn a_stage_shapes_the_reply(kind: Kind) {
         |key, value| send("POST", &node.url(&format!("/set?{key}")), &[("x-value", value)], "");
     let long = "v".repeat(20_000);
     assert_eq!(set("response.header.x-long", &long).header("x-long"), [&long]);
-    set("response.status", "101").problem(502, "response.status");
+    set("response.status", "101").problem(502, "200 to 599");
     set("response.header.content-length", "9").problem(502, "content-length");
     set("a:b", "c").problem(502, "cannot set the attribute");
     let too_long = "v".repeat(70_000);

@@ -12,4 +12,5 @@ mod loading;
 mod mistakes;
 mod pools;
 mod processes;
+mod sdk;
 mod strict;

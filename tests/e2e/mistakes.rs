@@ -9,6 +9,8 @@ fn each_mistake_gets_its_line_its_cause_and_a_remedy() {
     let node = Node::stopped();
     node.write("build/decode.so", "");
     node.write("report.py", "");
+    node.write("venv/pyvenv.cfg", "");
+    node.write("venv/bin/python", "");
     let top = |keys: &str| format!("name = \"w\"\n{keys}\n{STAGE}spawn = [\"cat\"]\n");
     let stage = |keys: &str| format!("name = \"w\"\n{STAGE}{keys}\n");
     let mut shown = String::new();
@@ -31,8 +33,9 @@ fn each_mistake_gets_its_line_its_cause_and_a_remedy() {
         top("warm = 4\nconcurrency = 2"),
         stage(""),
         stage("spawn = \"python3 report.py\""),
+        stage("spawn = [\"venv/bin/python\", \"report.py\"]"),
         stage("spawn = []"),
-        stage("spawn = [\"python3\", \"reprot.py\"]"),
+        stage("spawn = [\"python3\", \"-u\", \"reprot.py\"]"),
         stage("spawn = [\"cat\"]\nwasm = \"a.wasm\""),
         stage("spawn = [\"cat\"]\nqos = \"strict\""),
         stage("spawn = [\"cat\"]\nmax_body = \"1MiB\""),

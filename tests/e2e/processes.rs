@@ -4,7 +4,7 @@ use std::thread;
 
 use rustix::process::Signal;
 
-use crate::harness::{Kind, Node, descendants, eventually, is_alive, kill, noise, probe};
+use crate::harness::{Kind, Node, compile, descendants, eventually, is_alive, kill, noise, probe};
 
 /// Leaves three `sleep`s: a child, an orphan, and an orphan in a session of its own.
 const FORKS: &str = "#!/bin/sh\nsleep 1000 &\n(sleep 1000 &)\n(setsid sleep 1000 &)\n";
@@ -42,6 +42,36 @@ fn a_run_that_succeeds_leaves_nothing_running() {
     let node = forking("", "echo done");
     assert_eq!(node.call("").text(), "done\n");
     assert_eq!(descendants(node.workers()[0]), []);
+}
+
+#[test]
+fn a_script_that_signals_its_group_reaches_only_itself() {
+    let node = Node::with("", &["spawn = ['sh', '-c', 'kill 0']"]);
+    let worker = node.workers();
+    node.call("").problem(502, "the program died of signal 15");
+    assert_eq!(node.workers(), worker);
+}
+
+#[test]
+fn a_library_leaves_no_zombies() {
+    let node = Node::start();
+    let source = "#include <stdlib.h>\nint tactus_handle(void) { return system(\"true &\"); }";
+    compile(Kind::Dlf, &node.write("a.c", source), &node.path("a.so"), &[]);
+    node.deploy("", &["dlf = 'a.so'"]).ok();
+    let before = descendants(node.pid());
+    node.call("").bytes();
+    eventually("the orphan is reaped", || descendants(node.pid()) == before);
+}
+
+#[test]
+fn a_killed_supervisor_leaves_no_orphan() {
+    let node = forking("", "wait");
+    thread::scope(|scope| {
+        scope.spawn(|| node.call("").problem(502, "supervisor"));
+        let sleeps = until_forked(&node);
+        kill(node.processes("tactus supervisor")[0], Signal::KILL);
+        eventually("they are gone", || !sleeps.iter().any(|&pid| is_alive(pid)));
+    });
 }
 
 #[test]

@@ -19,6 +19,11 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func draw() (bytes [16]byte) {
+	must(rand.Read(bytes[:]))
+	return bytes
+}
+
 func main() {
 	began := time.Now()
 	time.Sleep(5 * time.Millisecond)
@@ -38,6 +43,6 @@ func main() {
 		"readOnly": os.WriteFile("data/unit", nil, 0o600) != nil,
 		"confined": func() bool { _, err := os.ReadFile("/../../../../etc/passwd"); return err != nil }(),
 		"slept":    time.Since(began) >= 5*time.Millisecond,
-		"random":   rand.Text() != rand.Text(),
+		"random":   draw() != draw(),
 	}))
 }

@@ -11,9 +11,9 @@ use rustix::process::{
     waitid, waitpid,
 };
 
-/// Makes this process the parent of its descendants' orphans.
-pub fn adopt_orphans() -> io::Result<()> {
-    Ok(set_child_subreaper(Some(getpid()))?)
+/// Makes this process the parent of its descendants' orphans from now on, or stops that.
+pub fn adopt_orphans(adopt: bool) -> io::Result<()> {
+    Ok(set_child_subreaper(adopt.then(getpid))?)
 }
 
 /// The children of the main thread, dead or alive. Orphans are always its own.

@@ -4,6 +4,8 @@
 //! where it lies, nothing that a handler was given ever moves, and what the stages set is
 //! simply all that follows the trigger's entries.
 
+use http::{HeaderName, HeaderValue, StatusCode, header};
+
 /// The most bytes in the attributes of one event.
 pub const MAX_SIZE: usize = 128 << 10;
 
@@ -22,6 +24,49 @@ pub const TIMING: &str = "tactus.timing";
 pub fn is_key(key: &[u8]) -> bool {
     !key.is_empty()
         && key.iter().all(|c| c.is_ascii_alphanumeric() || b"._-!#$%&'*+^`|~".contains(c))
+}
+
+/// What an attribute means for an HTTP reply.
+#[derive(Debug)]
+pub enum ReplyPart {
+    /// Nothing.
+    None,
+    /// Its status.
+    Status(StatusCode),
+    /// One of its headers.
+    Header(HeaderName, HeaderValue),
+}
+
+impl ReplyPart {
+    /// Reads an entry, or says why no reply could carry it.
+    pub fn of(key: &[u8], value: &[u8]) -> Result<Self, &'static str> {
+        const FRAMING: [&str; 7] = [
+            "connection",
+            "content-length",
+            "keep-alive",
+            "te",
+            "trailer",
+            "transfer-encoding",
+            "upgrade",
+        ];
+        let name = if key == CONTENT_TYPE.as_bytes() {
+            header::CONTENT_TYPE
+        } else if let Some(name) = key.strip_prefix(b"response.header.") {
+            HeaderName::from_bytes(name).map_err(|_| "that is not a header's name")?
+        } else if key == b"response.status" {
+            let status =
+                StatusCode::from_bytes(value).ok().filter(|s| (200..600).contains(&s.as_u16()));
+            return status.map(Self::Status).ok_or("a status is a number from 200 to 599");
+        } else {
+            return Ok(Self::None);
+        };
+        if FRAMING.contains(&name.as_str()) {
+            return Err("only the server may set that header");
+        }
+        let value = HeaderValue::from_bytes(value)
+            .map_err(|_| "a header cannot hold control characters")?;
+        Ok(Self::Header(name, value))
+    }
 }
 
 /// Appends an entry. Neither part may hold a NUL.

@@ -12,7 +12,9 @@ use crate::project::Project;
 
 pub fn check(path: &Path, format: Format) -> Result<()> {
     let project = Project::open(path)?;
-    project.check()?;
+    for name in project.check()? {
+        eprintln!("note: `{name}` is not there yet; a `build` must make it");
+    }
     let plan = &project.plan;
     let (stages, segments) = (plan.stages.len(), plan.segments.len());
     let report =

@@ -11,12 +11,15 @@ use std::io;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::OwnedFd;
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process, wait};
 use tactus_host::{Host, Role, children};
 use tactus_protocol::{Launch, News, Socket};
 
 /// How soon to look again while descendants of a dead worker are still dying.
 const SWEEP_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+
+/// How often to reap the orphans of libraries, which exit unannounced.
+const REAP_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 struct Worker {
     pid: Pid,
@@ -37,7 +40,8 @@ struct Supervisor {
 /// Serves the node on standard input until it is gone, and every worker with it.
 pub fn run() -> io::Result<()> {
     rustix::thread::set_name(c"tactus-super")?;
-    children::adopt_orphans()?;
+    children::adopt_orphans(true)?;
+    start::leave_terminal();
     Host::probe()?.realtime(Role::Supervisor).apply()?;
     let node = Some(Socket::take_stdin()?);
     let mut supervisor = Supervisor { node, workers: Vec::new(), dead: Vec::new() };
@@ -59,8 +63,8 @@ impl Supervisor {
             .chain(self.workers.iter().map(|worker| PollFd::new(&worker.pidfd, PollFlags::IN)))
             .chain(self.node.iter().map(|node| PollFd::new(node, PollFlags::IN)))
             .collect();
-        let timeout = (!self.dead.is_empty()).then_some(&SWEEP_AGAIN);
-        retry_on_intr(|| poll(&mut watched, timeout))?;
+        let timeout = if self.dead.is_empty() { REAP_EVERY } else { SWEEP_AGAIN };
+        retry_on_intr(|| poll(&mut watched, Some(&timeout)))?;
         let hung_up: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
         for (worker, hung_up) in self.workers.iter_mut().filter(|w| !w.killed).zip(hung_up) {
             if hung_up {
@@ -95,9 +99,12 @@ impl Supervisor {
                 self.dead.push((self.workers.swap_remove(index).socket, status.as_raw()));
             }
         }
-        // A live worker adopts its own orphans, so any other child is left from a dead one.
-        let is_worker = |pid| self.workers.iter().any(|worker| worker.pid == pid);
-        if !self.dead.is_empty() && children::kill_all_but(is_worker)?.is_empty() {
+        // What is in no live worker's process group is left from a dead one.
+        let is_live = |pid| {
+            let group = getpgid(Some(pid)).ok();
+            self.workers.iter().any(|worker| worker.pid == pid || Some(worker.pid) == group)
+        };
+        if !self.dead.is_empty() && children::kill_all_but(is_live)?.is_empty() {
             for (socket, status) in self.dead.drain(..) {
                 // The node may be gone, and closing the socket tells it enough in any case.
                 let _ = socket.send(&News::Exited(status), &[]);

@@ -1,8 +1,9 @@
 //! Starting one worker.
 
 use std::convert::Infallible;
+use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -10,6 +11,16 @@ use rustix::process::{
     Pid, PidfdFlags, Signal, kill_process, pidfd_open, set_parent_process_death_signal,
 };
 use tactus_protocol::{Launch, News, Socket};
+
+/// Gives up the node's terminal, so that a function which prompts there fails, and is not stopped.
+/// `setsid` would do it too, but would put the workers in a scheduling group apart from the node.
+#[expect(unsafe_code, reason = "this ioctl has no safe wrapper")]
+pub(crate) fn leave_terminal() {
+    if let Ok(terminal) = File::open("/dev/tty") {
+        // SAFETY: `TIOCNOTTY` takes no argument, and the descriptor is open.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) };
+    }
+}
 
 /// Forks a worker. `Command::spawn` would wait until the child has been scheduled and has exec'd.
 #[expect(unsafe_code, reason = "fork has no safe wrapper")]
@@ -39,6 +50,8 @@ fn become_worker(launch: &Launch, socket: &Socket, log: OwnedFd) -> io::Result<I
         .arg0("tactus")
         .args(["worker", &launch.title])
         .current_dir(&launch.folder)
+        // A function's `kill 0` must reach nothing of anyone else's.
+        .process_group(0)
         .env_clear()
         .envs(&launch.env)
         .stdin(socket.duplicate()?)

@@ -143,6 +143,7 @@ impl Event {
     fn check_entry(&self, key: &[u8], value: &[u8]) -> Result<()> {
         ensure!(attributes::is_key(key), "a key is made of letters, digits and `._-`");
         ensure!(!value.contains(&0) && str::from_utf8(value).is_ok(), "a value is UTF-8 text");
+        attributes::ReplyPart::of(key, value).map_err(anyhow::Error::msg)?;
         let size = self.attributes.len + key.len() + value.len();
         ensure!(size <= attributes::MAX_SIZE, "over {} in all", show_size(attributes::MAX_SIZE));
         Ok(())

@@ -50,7 +50,7 @@ pub fn run() -> Result<()> {
 }
 
 fn load(orders: Serve, node: &Socket) -> Result<Segment> {
-    tactus_host::children::adopt_orphans()?;
+    log::hold_pipe()?;
     std::fs::create_dir_all(orders.scratch.join("tmp"))?;
     let ((), [arena, link, doorbell]) = node.receive()?;
     // Functions keep pointers to these for as long as the process lives.

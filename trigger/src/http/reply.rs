@@ -1,6 +1,7 @@
 //! A run's result as a response. Its body goes to the socket straight from the arena.
 
 use bytes::{Buf, Bytes};
+use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 use tactus_model::{Cause, Failure, Problem, attributes};
@@ -81,6 +82,16 @@ fn apply(response: &mut Response<Payload>, key: &[u8], value: &[u8]) -> Option<(
     } else {
         headers.try_insert(name, value).ok().map(drop)
     }
+}
+
+/// Leaves out a body that HTTP forbids. Hyper does so for HTTP/1.1, but not for HTTP/2.
+pub(super) fn frame(mut response: Response<Payload>, only_head: bool) -> Response<Full<Payload>> {
+    let bodiless = matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    if only_head && !bodiless {
+        let length = response.body().remaining().into();
+        response.headers_mut().insert(header::CONTENT_LENGTH, length);
+    }
+    response.map(|body| if only_head || bodiless { Full::default() } else { Full::new(body) })
 }
 
 pub(super) fn explain(failure: &Failure) -> Problem {

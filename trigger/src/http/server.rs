@@ -5,13 +5,15 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper::service::service_fn;
+use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
 use hyper_util::server::{conn::auto, graceful::GracefulShutdown};
 use tokio::net::TcpListener;
 use tokio::task::spawn_local;
 
+use super::reply;
 use super::routes::{Reach, Routes};
 use crate::Workflow;
 
@@ -47,9 +49,12 @@ pub async fn serve<W: Workflow>(
         // It fails only on a connection that is dead already.
         let _ = stream.set_nodelay(true);
         let routes = routes.clone();
-        let service = service_fn(move |request| {
+        let service = service_fn(move |request: Request<Incoming>| {
             let routes = routes.clone();
-            async move { Ok::<_, Infallible>(routes.answer(request, reach).await.map(Full::new)) }
+            let only_head = request.method() == Method::HEAD;
+            async move {
+                Ok::<_, Infallible>(reply::frame(routes.answer(request, reach).await, only_head))
+            }
         });
         let connection = protocols.serve_connection(TokioIo::new(stream), service).into_owned();
         spawn_local(connections.watch(connection));

@@ -6,6 +6,7 @@ mod streams;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -53,13 +54,15 @@ impl Function for Spawn {
     fn call(&mut self) -> Result<()> {
         let mut event = self.event.lock();
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments).current_dir(&self.folder);
+        command.args(&self.arguments).current_dir(&self.folder).process_group(0);
         command.env_clear().envs(command::environment(&event, &self.env));
 
         // A library in this process may have children of its own.
         let others = children::list()?;
+        children::adopt_orphans(true)?;
         let status = streams::exchange(command, &mut event, &self.assignments, &mut self.log);
         children::sweep(|child| others.contains(&child))?;
+        children::adopt_orphans(false)?;
         self.log.flush();
         if status.is_err() {
             // It was cut short, and what it left in the pipe must not reach the next run.

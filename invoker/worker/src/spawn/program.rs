@@ -17,6 +17,9 @@ pub(super) fn find(word: &str, folder: &Path, search: &str) -> Result<PathBuf> {
         _ if runnable => beside,
         Ok(program) => program,
         Err(_) if beside.is_file() => return Err(anyhow!("it is not executable; try `chmod +x`")),
+        Err(_) if word.contains(' ') => {
+            return Err(anyhow!("there is no such program; make each word a string of its own"));
+        }
         Err(_) if word.contains('/') => return Err(anyhow!("there is no such file")),
         Err(_) => return Err(anyhow!("it is neither beside the workflow nor on the node's PATH")),
     };

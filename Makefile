@@ -1,0 +1,39 @@
+# Tools that the machine lacks are installed here, never system-wide.
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+# Crates that build as their users would, each in a workspace of its own.
+STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare
+LINTERS := .tools/linters/bin
+
+.PHONY: test lint bench
+
+test:
+	tests/setup.sh
+	cargo test --locked --release --workspace
+	cargo test --locked --manifest-path functions/rust/Cargo.toml
+	RUSTFLAGS='--cfg loom' cargo test --locked --target-dir target/loom -p tactus-shm --test loom
+
+lint: $(LINTERS)/ruff
+	tests/setup.sh shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --release --workspace --all-targets -- -D warnings
+	RUSTFLAGS='--cfg loom' cargo clippy --locked --target-dir target/loom -p tactus-shm --test loom -- -D warnings
+	set -e; for crate in $(STANDALONE); do (cd $$crate; \
+		cargo fmt --all --check; \
+		cargo clippy --locked --workspace --all-targets -- -D warnings); done
+	$(LINTERS)/ruff check
+	$(LINTERS)/ruff format --check
+	$(LINTERS)/mypy --strict bench
+	set -e; for script in $$(git ls-files 'functions/*.py'); do $(LINTERS)/mypy --strict $$script; done
+	shellcheck .ci/run $$(git ls-files '*.sh')
+	test -z "$$(gofmt -l $$(git ls-files '*.go'))"
+	go vet tests/functions/words.go
+	cd bench/peers && go vet ./...
+
+$(LINTERS)/ruff:
+	python3 -m venv .tools/linters
+	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+bench:
+	cargo build --locked --release
+	python3 -m bench
