@@ -3,20 +3,22 @@
 CFLAGS := -O2 -std=c11 -Wall -Wextra -Werror -I../functions/include
 # Stripped, so that a module's size is its code and data.
 WASI_CC := clang --target=wasm32-wasi -Wl,--strip-all
-HANDLER := functions/handler.c ../functions/include/tactus.h
+HEADER := ../functions/include/tactus.h
+CARGO := cargo build --release --locked --target-dir build/cargo
 
 .PHONY: all
 .DELETE_ON_ERROR:
 
-all: $(addprefix build/,handler.so handler.wasm command command.wasm spawn echo nats redis workerd)
+all: $(addprefix build/,handler.so handler.wasm filters.so filters.wasm burn.so command \
+	command.wasm spawn echo generate nats redis workerd)
 
 build:
 	mkdir -p $@
 
-build/handler.so: $(HANDLER) Makefile | build
+build/%.so: functions/%.c $(HEADER) Makefile | build
 	$(CC) $(CFLAGS) -shared -fPIC $< -o $@
 
-build/handler.wasm: $(HANDLER) Makefile | build
+build/%.wasm: functions/%.c $(HEADER) Makefile | build
 	$(WASI_CC) $(CFLAGS) -mexec-model=reactor $< -o $@
 
 build/command: functions/command.c Makefile | build
@@ -29,8 +31,12 @@ build/spawn: bare/spawn.c Makefile | build
 	$(CC) $(CFLAGS) $< -o $@
 
 build/echo: bare/examples/echo.rs bare/Cargo.toml bare/Cargo.lock | build
-	cargo build --release --locked --example echo --manifest-path bare/Cargo.toml --target-dir build/cargo
+	$(CARGO) --example echo --manifest-path bare/Cargo.toml
 	cp build/cargo/release/examples/echo $@
+
+build/generate: $(wildcard generator/Cargo.* generator/src/*.rs generator/examples/*.rs) | build
+	$(CARGO) --example generate --manifest-path generator/Cargo.toml
+	cp build/cargo/release/examples/generate $@
 
 build/nats build/redis: build/%: peers/%/main.go peers/chain/chain.go peers/go.mod peers/go.sum | build
 	go build -C peers -o ../$@ ./$*

@@ -22,7 +22,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> argparse.Namespace:
-    known = catalogue(Subjects(DEFAULT_TACTUS), seconds=1)
+    known = catalogue(Subjects(DEFAULT_TACTUS), seconds=None)
     subjects = list(dict.fromkeys(case.subject for each in known.values() for case in each.cases()))
 
     parser = argparse.ArgumentParser(
@@ -37,8 +37,8 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PATH",
         help="the binary to measure (default: target/release/tactus)",
     )
-    add("--seconds", type=positive, default=3, metavar="N", help="of each timed run (default: 3)")
-    add("--rounds", type=positive, default=3, metavar="N", help="to take medians of (default: 3)")
+    add("--seconds", type=positive, metavar="N", help="of each timed run (default: by scenario)")
+    add("--rounds", type=positive, metavar="N", help="to take medians of (default: by scenario)")
     add("--only", nargs="+", choices=subjects, metavar="SUBJECT", help=", ".join(subjects))
     add("--json", type=Path, metavar="FILE", help="also write every figure of every round here")
     arguments = parser.parse_args()
@@ -62,8 +62,7 @@ def main() -> None:
     runner.prepare([case for _, cases in plan for case in cases])
 
     machine = procfs.machine()
-    print(f"# Benchmarks\n\n{machine}. The load generator shares these cores.")
-    print(f"Medians over rounds: {arguments.rounds}, of {arguments.seconds} s a figure.\n")
+    print(f"# Benchmarks\n\n{machine}. The load generator shares these cores.\n")
     results = []
     for scenario, cases in plan:
         results.append(runner.run(scenario, cases, arguments.rounds))
@@ -74,7 +73,6 @@ def main() -> None:
     if arguments.json:
         document = {
             "machine": machine,
-            "seconds": arguments.seconds,
             "scenarios": {result.scenario.name: report.as_json(result) for result in results},
         }
         arguments.json.write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n")

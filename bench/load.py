@@ -1,19 +1,20 @@
-"""Sends requests to a service: one to check its answer, or many through wrk."""
+"""Sends requests to a service: one at a time to check its answers, or many through wrk."""
 
 import json
 import os
 import random
-from contextlib import closing
+import time
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from tempfile import NamedTemporaryFile
+from typing import Self
 from urllib.parse import urlsplit
 
 from .build import BENCH
 from .errors import BenchError
+from .node import Service
 from .processes import run
-from .subjects import Service
 
 TIMEOUT_SECONDS = 10
 
@@ -37,6 +38,9 @@ def make_body(size: int) -> bytes:
     return random.Random(size).randbytes(size)
 
 
+SMALL = make_body(64)
+
+
 def verify(body: bytes, answer: bytes, increments: int) -> None:
     expected = bytes([(body[0] + increments) % 256]) + body[1:]
     if answer != expected:
@@ -46,19 +50,44 @@ def verify(body: bytes, answer: bytes, increments: int) -> None:
         )
 
 
-def check(service: Service, body: bytes) -> None:
-    """Fail unless the service answers with exactly the right bytes."""
-    url = urlsplit(service.url)
-    try:
-        with closing(HTTPConnection(url.netloc, timeout=TIMEOUT_SECONDS)) as connection:
-            connection.request("POST", url.path, body, {"Content-Type": "application/octet-stream"})
-            response = connection.getresponse()
+class Caller:
+    """One keep-alive connection."""
+
+    def __init__(self, service: Service) -> None:
+        self._increments = service.increments
+        self._url = urlsplit(service.url)
+        self._connection = HTTPConnection(self._url.netloc, timeout=TIMEOUT_SECONDS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    def call(self, body: bytes) -> float:
+        """Fail unless the answer is exactly the right bytes. Return the seconds that it took."""
+        headers = {"Content-Type": "application/octet-stream"}
+        start = time.perf_counter()
+        try:
+            self._connection.request("POST", self._url.path, body, headers)
+            response = self._connection.getresponse()
             answer = response.read()
-    except (OSError, HTTPException) as error:
-        raise BenchError(f"no answer: {error}") from error
-    if response.status != HTTPStatus.OK:
-        raise BenchError(f"status {response.status}: {answer[:500].decode(errors='replace')}")
-    verify(body, answer, service.increments)
+        except (OSError, HTTPException) as error:
+            raise BenchError(f"no answer: {error}") from error
+        seconds = time.perf_counter() - start
+        if response.status != HTTPStatus.OK:
+            raise BenchError(f"status {response.status}: {answer[:500].decode(errors='replace')}")
+        verify(body, answer, self._increments)
+        return seconds
+
+
+def check(service: Service, body: bytes, seconds: float = 0) -> None:
+    """Check one answer, and more until the time is up: a warm-up shorter than wrk can give."""
+    end = time.monotonic() + seconds
+    with Caller(service) as caller:
+        caller.call(body)
+        while time.monotonic() < end:
+            caller.call(body)
 
 
 def wrk(service: Service, body: bytes, *, connections: int, seconds: int) -> Summary:

@@ -5,12 +5,13 @@ import time
 
 from . import build, procfs
 from .errors import BenchError
-from .load import TIMEOUT_SECONDS, check, make_body, verify, wrk
+from .load import SMALL, TIMEOUT_SECONDS, check, verify, wrk
 from .model import Figures, Metric
+from .node import Service
 from .processes import run
-from .subjects import Service, Subject
+from .subjects import Subject
 
-SMALL = make_body(64)
+WARM_UP_SECONDS = 0.2
 CONNECTIONS = 32
 REST_SECONDS = 3
 WATCH_SECONDS = 10
@@ -23,8 +24,7 @@ MB = 1e6
 
 def latency(subject: Subject, stages: int, body: bytes, seconds: int) -> Figures:
     with subject.serve(stages) as service:
-        check(service, body)
-        wrk(service, body, connections=1, seconds=1)
+        check(service, body, WARM_UP_SECONDS)
         alone = wrk(service, body, connections=1, seconds=seconds)
         check(service, body)
     return {Metric.P50_US: alone.p50_us, Metric.P99_US: alone.p99_us}
@@ -32,12 +32,16 @@ def latency(subject: Subject, stages: int, body: bytes, seconds: int) -> Figures
 
 def latency_and_throughput(subject: Subject, stages: int, seconds: int) -> Figures:
     with subject.serve(stages) as service:
-        check(service, SMALL)
-        # Many connections warm up fastest, and a JIT compiler needs thousands of calls.
-        wrk(service, SMALL, connections=CONNECTIONS, seconds=min(seconds, 2))
-        loaded = wrk(service, SMALL, connections=CONNECTIONS, seconds=seconds)
-        alone = wrk(service, SMALL, connections=1, seconds=seconds)
-        check(service, SMALL)
+        return alone_and_loaded(service, seconds)
+
+
+def alone_and_loaded(service: Service, seconds: int) -> Figures:
+    check(service, SMALL)
+    # Many connections warm up fastest, and a JIT compiler needs thousands of calls.
+    wrk(service, SMALL, connections=CONNECTIONS, seconds=min(seconds, 2))
+    loaded = wrk(service, SMALL, connections=CONNECTIONS, seconds=seconds)
+    alone = wrk(service, SMALL, connections=1, seconds=seconds)
+    check(service, SMALL)
     return {
         Metric.P50_US: alone.p50_us,
         Metric.P99_US: alone.p99_us,
@@ -66,12 +70,15 @@ def idle(subject: Subject, stages: int) -> Figures:
         share = procfs.cpu_share(service.pid, WATCH_SECONDS)
         # A dead node would be the idlest of all.
         check(service, SMALL)
+    return {**memory_figures(memory), Metric.CPU_PERCENT: share * 100}
+
+
+def memory_figures(memory: procfs.Memory) -> Figures:
     return {
         Metric.PROCESSES: memory.processes,
         Metric.PSS_MB: memory.pss / MB,
         Metric.ARENAS_MB: memory.arenas / MB,
         Metric.TOTAL_MB: memory.total / MB,
-        Metric.CPU_PERCENT: share * 100,
     }
 
 

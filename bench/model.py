@@ -2,9 +2,11 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
+from statistics import median
 from typing import Literal
 
 from .processes import Word
@@ -15,7 +17,15 @@ class Metric(Enum):
 
     P50_US = "p50", "µs", 0
     P99_US = "p99", "µs", 0
+    P999_US = "p99.9", "µs", 0
+    WORST_US = "Worst", "µs", 0
+    NOT_200 = "Not 200", "", 0
+    LATENESS_US = "Sent late, p99", "µs", 0
     PER_SECOND = "Requests/s", "", 0
+    COMPLETED = "Completed/s", "", 0
+    OFFERED = "Flood/s", "", 0
+    FAILED = "Not 200 or 429", "", 0
+    GENERATOR_PERCENT = "Generator's core", "%", 0
     MODULE_KB = "Module", "kB", 1
     PROCESSES = "Processes", "", 0
     PSS_MB = "PSS", "MB", 1
@@ -26,6 +36,8 @@ class Metric(Enum):
     EARLY_MB = "Early memory", "MB", 1
     LATE_RUNS = "Late runs", "", 0
     LATE_MB = "Late memory", "MB", 1
+    MIDWAY_MB = "Midway", "MB", 1
+    END_MB = "At the end", "MB", 1
     GROWTH_MB = "Growth", "MB", 2
 
     def __init__(self, heading: str, unit: str, decimals: int) -> None:
@@ -33,8 +45,17 @@ class Metric(Enum):
         self.unit = unit
         self.decimals = decimals
 
+    def number(self, value: float) -> str:
+        return f"{value:,.{self.decimals}f}"
+
     def format(self, value: float) -> str:
-        return f"{value:,.{self.decimals}f} {self.unit}".rstrip()
+        return f"{self.number(value)} {self.unit}".rstrip()
+
+    def over_rounds(self, values: Sequence[float]) -> float:
+        """The median, but for the figures where it would hide the one round that matters."""
+        if self in (Metric.NOT_200, Metric.FAILED):
+            return sum(values)
+        return max(values) if self is Metric.WORST_US else median(values)
 
 
 Figures = Mapping[Metric, float]
@@ -49,6 +70,7 @@ class Case:
     files: Sequence[Path]
     programs: Sequence[Word]
     measure: Callable[[], Figures]
+    once: bool = False  # True to measure in the first round alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +125,9 @@ class Scenario:
     summary: str
     rows: Sequence[Row]
     targets: Sequence[Target]
-    repeats: bool = True  # False to measure once, whatever the number of rounds
+    rounds: int  # unless the command line gives a number
+    # Holds what its cases share, until the last round is over.
+    shared: ExitStack = field(default_factory=ExitStack)
 
     def cases(self, only: Sequence[str] | None = None) -> list[Case]:
         cases = (row for row in self.rows if isinstance(row, Case))

@@ -1,6 +1,7 @@
 """Starts processes in a temporary folder, and leaves none of them behind."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -68,6 +69,17 @@ class Daemon:
         self._await("print a line", lambda: b"\n" in self._stdout.read_bytes())
         return self._stdout.read_text().partition("\n")[0]
 
+    def last_line(self, seconds: int) -> str:
+        """Wait for the process to end well, and return the last line that it printed."""
+        # Asleep on a descriptor, since polling would disturb a machine that should be idle.
+        with open(os.pidfd_open(self.pid), "rb") as ending:
+            select.select([ending], [], [], seconds)
+        if not (ended := self._ending()):
+            raise BenchError(f"{self.name} did not finish in {seconds} s")
+        if ended.si_status:
+            raise BenchError(f"{self.name} failed")
+        return self._stdout.read_text().splitlines()[-1]
+
     def await_port(self, port: int) -> None:
         def accepts() -> bool:
             with socket.socket() as probe:
@@ -83,19 +95,23 @@ class Daemon:
         """Ask the process to stop, then kill whatever is left of its group."""
         try:
             os.kill(self.pid, signal.SIGTERM)
-            _poll(self._exited, STOP_SECONDS)
+            poll(self.exited, STOP_SECONDS)
         finally:
             os.killpg(self.pid, signal.SIGKILL)
             self._process.wait()
 
-    def _exited(self) -> bool:
+    def exited(self) -> bool:
+        return self._ending() is not None
+
+    def _ending(self) -> os.waitid_result | None:
         # Not reaping keeps the id ours, so that `stop` can never signal a stranger.
-        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
 
     def _await(self, what: str, happened: Callable[[], bool]) -> None:
-        if not _poll(lambda: happened() or self._exited(), START_SECONDS):
+        if not poll(lambda: happened() or self.exited(), START_SECONDS):
             raise BenchError(f"{self.name} did not {what} in {START_SECONDS} s")
-        if self._exited():
+        # A short job may have done all its work by now.
+        if (ended := self._ending()) and (ended.si_status or not happened()):
             raise BenchError(f"{self.name} exited while starting")
 
 
@@ -131,7 +147,7 @@ def temporary_site() -> Iterator[Site]:
             raise BenchError("\n".join([str(error), *logs])) from error
 
 
-def _poll(happened: Callable[[], bool], seconds: float) -> bool:
+def poll(happened: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not happened():
         if time.monotonic() > deadline:

@@ -12,6 +12,7 @@ from pathlib import Path
 from .errors import BenchError
 
 PROC = Path("/proc")
+CORES = len(os.sched_getaffinity(0))
 ARENA = "/memfd:tactus-arena"
 # A process, thread or descriptor may go between being listed and being read.
 GONE = (FileNotFoundError, ProcessLookupError)
@@ -37,10 +38,14 @@ def memory(node: int) -> Memory:
     their files, and their mappings are left out of PSS.
     """
     arenas = _arenas(node)
-    sizes = [
-        _pss((PROC / f"{pid}/smaps").read_text(), without=set(arenas)) for pid in _family(node)
-    ]
+    sizes = [_pss(smaps, without=set(arenas)) for smaps in _read_family(node, "smaps")]
     return Memory(sum(sizes), sum(arenas.values()), len(sizes))
+
+
+def workers(node: int) -> int:
+    """Count the node's `tactus worker` processes."""
+    commands = (line.replace("\0", " ").split() for line in _read_family(node, "cmdline"))
+    return sum(command[1:2] == ["worker"] for command in commands)
 
 
 def cpu_share(node: int, seconds: float) -> float:
@@ -54,8 +59,7 @@ def cpu_share(node: int, seconds: float) -> float:
 def machine() -> str:
     cpu = _field(PROC / "cpuinfo", "model name") or platform.machine()
     gib = int(_field(PROC / "meminfo", "MemTotal").removesuffix("kB")) / 2**20
-    cores = len(os.sched_getaffinity(0))
-    return f"{cpu}, {cores} cores, {gib:.1f} GiB, Linux {platform.release()}"
+    return f"{cpu}, {CORES} cores, {gib:.1f} GiB, Linux {platform.release()}"
 
 
 def _field(file: Path, name: str) -> str:
@@ -75,6 +79,12 @@ def _family(root: int) -> Iterator[int]:
     while pending:
         yield (pid := pending.pop())
         pending += children[pid]
+
+
+def _read_family(root: int, file: str) -> Iterator[str]:
+    for pid in _family(root):
+        with suppress(*GONE):
+            yield (PROC / str(pid) / file).read_text(errors="replace")
 
 
 def _arenas(node: int) -> dict[int, int]:

@@ -3,19 +3,24 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from .model import Case, Figures, Metric
+from .model import Case, Figures, Metric, Row
 from .runner import Result
+
+# The figures that show their range over the rounds. With more, the tables would be too wide.
+RANGED = (Metric.P50_US, Metric.P99_US, Metric.PER_SECOND, Metric.COMPLETED)
 
 
 def figures_markdown(result: Result) -> str:
     """Rows that share no figure with their neighbours get a table of their own."""
-    parts = [f"## {result.scenario.name}", result.scenario.summary]
+    rounds = max(map(len, result.rounds.values()))
+    method = f" Medians of {rounds} rounds, with ranges in brackets." if rounds > 1 else ""
+    parts = [f"## {result.scenario.name}", result.scenario.summary + method]
     for _, group in groupby(result.table.items(), key=lambda item: next(iter(item[1]))):
         rows = dict(group)
         columns = [metric for metric in Metric if any(metric in row for row in rows.values())]
         lines = (
             [row.label if isinstance(row, Case) else f"*{row.label}*"]
-            + [metric.format(figures[metric]) if metric in figures else "" for metric in columns]
+            + [_cell(result, row, metric) if metric in figures else "" for metric in columns]
             for row, figures in rows.items()
         )
         parts.append(_table(["Case", *(metric.heading for metric in columns)], lines, labels=1))
@@ -40,6 +45,7 @@ def targets_markdown(results: Sequence[Result]) -> str:
 
 def as_json(result: Result) -> dict[str, object]:
     return {
+        "summary": result.scenario.summary,
         "figures": {row.label: _keyed(figures) for row, figures in result.table.items()},
         "rounds": {row.label: list(map(_keyed, rounds)) for row, rounds in result.rounds.items()},
         "targets": [
@@ -53,6 +59,14 @@ def as_json(result: Result) -> dict[str, object]:
             for target in result.scenario.targets
         ],
     }
+
+
+def _cell(result: Result, row: Row, metric: Metric) -> str:
+    figure = metric.format(result.table[row][metric])
+    values = [figures[metric] for figures in result.rounds.get(row, ())]
+    if metric not in RANGED or len(values) < 2:
+        return figure
+    return f"{figure} ({metric.number(min(values))}–{metric.number(max(values))})"
 
 
 def _keyed(figures: Figures) -> dict[str, float]:

@@ -4,7 +4,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
+from itertools import product
 
 from . import build
 from .errors import BenchError
@@ -26,13 +26,16 @@ def prepare(cases: Sequence[Case]) -> None:
     build.make(file for case in cases for file in case.files)
 
 
-def run(scenario: Scenario, cases: Sequence[Case], rounds: int) -> Result:
+def run(scenario: Scenario, cases: Sequence[Case], rounds: int | None) -> Result:
     """Give each case one turn a round, so that a slow spell on the machine falls on all alike."""
     samples: dict[Row, list[Figures]] = {case: [] for case in cases}
-    rounds = rounds if scenario.repeats else 1
-    for number in range(1, rounds + 1):
-        for case in cases:
-            print(f"{scenario.name} {number}/{rounds}: {case.label}", file=sys.stderr)
+    rounds = rounds or scenario.rounds
+    with scenario.shared:
+        for number, case in product(range(1, rounds + 1), cases):
+            if case.once and samples[case]:
+                continue
+            turn = "once" if case.once else f"{number}/{rounds}"
+            print(f"{scenario.name} {turn}: {case.label}", file=sys.stderr)
             try:
                 samples[case].append(case.measure())
             except BenchError as error:
@@ -42,7 +45,7 @@ def run(scenario: Scenario, cases: Sequence[Case], rounds: int) -> Result:
 
 def _tabulate(scenario: Scenario, samples: Mapping[Row, Sequence[Figures]]) -> Table:
     medians = {
-        row: {metric: median(figures[metric] for figures in rounds) for metric in rounds[0]}
+        row: {metric: metric.over_rounds([each[metric] for each in rounds]) for metric in rounds[0]}
         for row, rounds in samples.items()
     }
     table: dict[Row, Figures] = {}

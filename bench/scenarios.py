@@ -1,22 +1,26 @@
 """Which subjects meet which load, and the targets that the figures must reach."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
-from . import build, measure
-from .load import make_body
+from . import build, cold, measure, pressure
+from .load import SMALL, make_body
 from .model import Case, Derived, Figures, Metric, Scenario, Target
-from .subjects import Subject, Subjects
+from .subjects import Subject, Subjects, Tactus
 
 STAGES = 5
+STRICT_STAGES = 3
 P50 = Metric.P50_US
+P99 = Metric.P99_US
 RATE = Metric.PER_SECOND
 
 # Measures a subject with a number of stages.
 Method = Callable[[Subject, int], Figures]
 
 
-def chain(subjects: Subjects, seconds: int) -> Scenario:
+def chain(subjects: Subjects, seconds: int = 1) -> Scenario:
     method = partial(measure.latency_and_throughput, seconds=seconds)
 
     def cases(*chosen: Subject) -> list[Case]:
@@ -41,28 +45,30 @@ def chain(subjects: Subjects, seconds: int) -> Scenario:
     return Scenario(
         "chain",
         f"A 64-byte body through {STAGES} stages. Latency at 1 connection,"
-        f" requests/s at {measure.CONNECTIONS}.",
+        f" requests/s at {measure.CONNECTIONS}, for {seconds} s each.",
         [*hyper.sources, hyper, *peer.sources, peer, *together, *isolated],
         targets,
+        rounds=7,
     )
 
 
-def large(subjects: Subjects, seconds: int) -> Scenario:
+def large(subjects: Subjects, seconds: int = 1) -> Scenario:
     method = partial(measure.latency, body=make_body(8 << 20), seconds=seconds)
     hyper = _hyper(subjects, method)
     one = _counted(subjects.dlf, 1, method)
     many = [_counted(subject, STAGES, method) for subject in (subjects.dlf, subjects.dlf_isolated)]
     return Scenario(
         "large",
-        "An 8 MiB body, edited in place, at 1 connection.",
+        f"An 8 MiB body, edited in place, at 1 connection for {seconds} s.",
         [*hyper.sources, hyper, one, *many],
         [Target(P50, one, "≤", 1.3, over=hyper)]
         + [Target(P50, case, "≤", 1.15, over=one) for case in many],
+        rounds=21,
     )
 
 
-def commands(subjects: Subjects, seconds: int) -> Scenario:
-    method = partial(measure.latency, body=measure.SMALL, seconds=seconds)
+def commands(subjects: Subjects, seconds: int = 1) -> Scenario:
+    method = partial(measure.latency, body=SMALL, seconds=seconds)
 
     def with_module_size(subject: Subject, stages: int) -> Figures:
         size = build.COMMAND_WASI.stat().st_size
@@ -92,19 +98,23 @@ def commands(subjects: Subjects, seconds: int) -> Scenario:
     )
     return Scenario(
         "commands",
-        "A fresh instance or process for each stage, with a 64-byte body at 1 connection.",
+        "A fresh instance or process for each stage, with a 64-byte body at 1 connection"
+        f" for {seconds} s.",
         [dlf, *wasi, *spawn, bare],
         [Target(P50, wasi[-1], "<", 100), Target(P50, spawn[-1], "≤", 1.3, over=bare)],
+        rounds=5,
     )
 
 
 def footprint(subjects: Subjects) -> Scenario:
     idle = [
-        _case("dlf, idle", subjects.dlf, STAGES, measure.idle),
-        _case("mixed, idle", subjects.mixed, len(subjects.mixed.functions), measure.idle),
+        _case("dlf, idle", subjects.dlf, STAGES, measure.idle, once=True),
+        _case(
+            "mixed, idle", subjects.mixed, len(subjects.mixed.functions), measure.idle, once=True
+        ),
     ]
     busy = [
-        _case(f"{subject.name}, over a million runs", subject, STAGES, measure.growth)
+        _case(f"{subject.name}, over a million runs", subject, STAGES, measure.growth, once=True)
         for subject in (subjects.dlf, subjects.wasm)
     ]
     return Scenario(
@@ -117,18 +127,122 @@ def footprint(subjects: Subjects) -> Scenario:
         + [Target(Metric.CPU_PERCENT, case, "<", 1) for case in idle]
         # Flat means less than a byte a run, which no leaked allocation can stay under.
         + [Target(Metric.GROWTH_MB, case, "<", 1) for case in busy],
-        repeats=False,
+        rounds=1,
     )
 
 
-def catalogue(subjects: Subjects, seconds: int) -> dict[str, Scenario]:
-    timed = (scenario(subjects, seconds) for scenario in (chain, large, commands))
-    return {scenario.name: scenario for scenario in (*timed, footprint(subjects))}
+def strict(subjects: Subjects, seconds: int = 10) -> Scenario:
+    burn = subjects.burn
+
+    def pair(subject: Subject, rate: int) -> tuple[Case, Case]:
+        def case(state: str, loaded: bool) -> Case:
+            probe = partial(pressure.probe, burn=burn, rate=rate, loaded=loaded, seconds=seconds)
+            return Case(
+                f"{subject.name} at {rate:,}/s, {state}",
+                subject.name,
+                files=(build.GENERATOR, *burn.files, *subject.files),
+                programs=("stress-ng", *burn.programs, *subject.programs),
+                measure=partial(probe, subject, STRICT_STAGES),
+            )
+
+        return case("idle", loaded=False), case("loaded", loaded=True)
+
+    handlers = [pair(each.having(qos="strict"), 1000) for each in (subjects.dlf, subjects.wasm)]
+    spawn = pair(subjects.spawn.having(qos="strict"), 100)
+    peer = pair(subjects.nats, 1000)
+
+    targets = [Target(P99, loaded, "≤", 2, over=idle) for idle, loaded in (*handlers, spawn)]
+    for idle, loaded in handlers:
+        targets.append(Target(P99, loaded, "<", 1000))
+        targets += [Target(Metric.NOT_200, case, "≤", 0) for case in (idle, loaded)]
+    return Scenario(
+        "strict",
+        f"A 64-byte body through {STRICT_STAGES} strict stages for {seconds} s, timed from when it"
+        f" was due. Loaded: two best-effort workflows are offered {pressure.OVERLOAD}× what the"
+        " machine can do, and stress-ng loads every core.",
+        [case for cases in (*handlers, peer, spawn) for case in cases],
+        targets,
+        rounds=2,
+    )
 
 
-def _case(label: str, subject: Subject, stages: int, method: Method) -> Case:
+def overload(subjects: Subjects, seconds: int = 10) -> Scenario:
+    burn = subjects.burn
+    peak = _case("peak", burn, 1, partial(pressure.peak, seconds=seconds))
+    flooded = Case(
+        f"{pressure.OVERLOAD}× overload",
+        burn.name,
+        files=(build.GENERATOR, *burn.files),
+        programs=burn.programs,
+        measure=partial(pressure.overload, burn, 1, seconds),
+    )
+    return Scenario(
+        "overload",
+        f"A best-effort workflow that burns 1 ms a call, for {seconds} s: in a closed loop at"
+        f" {measure.CONNECTIONS} connections, then offered {pressure.OVERLOAD}× what the machine"
+        " can do.",
+        [peak, flooded],
+        [
+            Target(Metric.COMPLETED, flooded, "≥", 0.8, over=peak),
+            Target(Metric.GROWTH_MB, flooded, "<", 1),
+        ],
+        rounds=1,
+    )
+
+
+def scaled_to_zero(subjects: Subjects, seconds: int = 1) -> Scenario:
+    def first_call(subject: Tactus) -> Case:
+        method = partial(cold.first_call, subject.having(warm=0, idle="50ms"), 1)
+        label = f"{subject.name}, first call"
+        return Case(label, subject.name, subject.files, subject.programs, method, once=True)
+
+    first_calls = [first_call(subject) for subject in subjects.filters]
+
+    shared = ExitStack()
+    busy, members = subjects.dlf, (subjects.dlf, subjects.wasm)
+    crowd = cold.Crowd(members, shared)
+    files = [file for member in members for file in member.files]
+    idle = Case(f"{cold.CROWD} idle", busy.name, files, busy.programs, crowd.memory, once=True)
+    method = partial(measure.latency_and_throughput, seconds=seconds)
+    alone = _case(f"{busy.name}, alone", busy, STAGES, method)
+    beside = replace(
+        alone,
+        label=f"{busy.name}, beside {idle.label}",
+        files=files,
+        measure=partial(crowd.beside, busy, STAGES, seconds),
+    )
+    return Scenario(
+        "cold",
+        f"{cold.FIRST_CALLS} first calls after scale to zero, and the memory of a node with"
+        f" {cold.CROWD} idle workflows. Then the load of `chain`, for {seconds} s a figure, on an"
+        " empty node and on that one.",
+        [*first_calls, idle, alone, beside],
+        [
+            *(Target(P50, case, "<", 5000) for case in first_calls),
+            Target(Metric.TOTAL_MB, idle, "<", 100),
+            Target(P50, beside, "≤", 1.1, over=alone),
+            Target(RATE, beside, "≥", 0.9, over=alone),
+        ],
+        rounds=7,
+        shared=shared,
+    )
+
+
+def catalogue(subjects: Subjects, seconds: int | None) -> dict[str, Scenario]:
+    """With no `seconds`, each scenario has its own."""
+    timing = (seconds,) if seconds else ()
+    scenarios = (
+        *(scenario(subjects, *timing) for scenario in (chain, large, commands)),
+        footprint(subjects),
+        *(scenario(subjects, *timing) for scenario in (strict, overload, scaled_to_zero)),
+    )
+    return {scenario.name: scenario for scenario in scenarios}
+
+
+def _case(label: str, subject: Subject, stages: int, method: Method, once: bool = False) -> Case:
     programs = ("wrk", *subject.programs)
-    return Case(label, subject.name, subject.files, programs, partial(method, subject, stages))
+    run = partial(method, subject, stages)
+    return Case(label, subject.name, subject.files, programs, run, once)
 
 
 def _counted(subject: Subject, stages: int, method: Method) -> Case:

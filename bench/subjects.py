@@ -1,27 +1,17 @@
 """The systems under test. Each serves a chain of stages at a URL, and knows nothing of load."""
 
-import json
-import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Literal
 
 from . import build
-from .processes import LOOPBACK, START_SECONDS, Site, Word, free_port, run, temporary_site
-
-
-@dataclass(frozen=True)
-class Service:
-    """A running subject."""
-
-    url: str
-    pid: int  # of the process that serves the URL
-    increments: int  # what a right answer has added to byte 0
+from .node import Function, Node, Service, Settings
+from .processes import LOOPBACK, Site, Word, free_port, temporary_site
 
 
 class Subject(ABC):
@@ -42,6 +32,10 @@ class Subject(ABC):
         """Run a fresh chain for the length of the block."""
         with temporary_site() as site:
             yield self._start(site, stages)
+
+    def start_beside(self, node: Node, stages: int) -> Service:
+        """Run a chain for as long as the node, and on it if the subject is Tactus."""
+        return self._start(node.site, stages)
 
     @abstractmethod
     def _start(self, site: Site, stages: int) -> Service: ...
@@ -117,18 +111,6 @@ class Broker(Subject):
         return Service(gateway.first_line(), gateway.pid, stages)
 
 
-@dataclass(frozen=True)
-class Function:
-    """What a Tactus stage runs."""
-
-    kind: Literal["dlf", "wasm", "spawn"]
-    file: Path
-
-    def toml(self) -> str:
-        path = json.dumps(str(self.file), ensure_ascii=False)
-        return f"spawn = [{path}]" if self.kind == "spawn" else f"{self.kind} = {path}"
-
-
 @dataclass
 class Tactus(Subject):
     """One node with default settings and one workflow, whose stages take the functions in turn."""
@@ -137,6 +119,7 @@ class Tactus(Subject):
     binary: Path
     functions: tuple[Function, ...]
     isolate: bool = False
+    settings: Settings = field(default_factory=dict)
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -146,29 +129,24 @@ class Tactus(Subject):
     def programs(self) -> tuple[Word, ...]:
         return (self.binary,)
 
+    def having(self, **settings: str | int) -> "Tactus":
+        return replace(self, settings={**self.settings, **settings})
+
+    @contextmanager
+    def node(self) -> Iterator[Node]:
+        """Run an empty node for the length of the block."""
+        with temporary_site() as site:
+            yield Node(site, self.binary)
+
+    def deploy(self, node: Node, stages: int, name: str | None = None) -> Service:
+        functions = list(islice(cycle(self.functions), stages))
+        return node.deploy(name or self.name, functions, self.settings, isolate=self.isolate)
+
+    def start_beside(self, node: Node, stages: int) -> Service:
+        return self.deploy(node, stages)
+
     def _start(self, site: Site, stages: int) -> Service:
-        # An inherited TACTUS_URL would send the deploy to someone's real node.
-        env = {key: value for key, value in os.environ.items() if not key.startswith("TACTUS_")}
-        home = site.folder / "home"
-        home.mkdir(mode=0o700)
-        env["TACTUS_HOME"] = str(home)
-
-        any_port = f"{LOOPBACK}:0"
-        ports = ("--listen", any_port, "--strict-listen", any_port, "--control", any_port)
-        node = site.start(self.binary, "up", *ports, "--json", env=env)
-        listen = json.loads(node.first_line())["listen"]
-
-        workflow = site.write("workflow.toml", self._workflow(stages))
-        run(self.binary, "deploy", workflow, env=env, timeout=START_SECONDS)
-        return Service(f"{listen}/invoke/{self.name}", node.pid, stages)
-
-    def _workflow(self, stages: int) -> str:
-        lines = [f'name = "{self.name}"']
-        for index, function in enumerate(islice(cycle(self.functions), stages)):
-            lines += ["", "[[stage]]", f'name = "stage{index}"', function.toml()]
-            if self.isolate:
-                lines.append("isolate = true")
-        return "\n".join(lines) + "\n"
+        return self.deploy(Node(site, self.binary), stages)
 
 
 class Subjects:
@@ -178,11 +156,8 @@ class Subjects:
         self.hyper = (Hyper("current-thread"), Hyper("multi-thread"))
 
         redis = ("redis-server", "--bind", LOOPBACK, "--save", "", "--appendonly", "no")
-        self.peers = (
-            Workerd(),
-            Broker("nats", build.NATS_PEER, ("nats-server", "--addr", LOOPBACK)),
-            Broker("redis", build.REDIS_PEER, redis),
-        )
+        self.nats = Broker("nats", build.NATS_PEER, ("nats-server", "--addr", LOOPBACK))
+        self.peers = (Workerd(), self.nats, Broker("redis", build.REDIS_PEER, redis))
 
         dlf = Function("dlf", build.HANDLER_DLF)
         wasm = Function("wasm", build.HANDLER_WASM)
@@ -194,3 +169,8 @@ class Subjects:
         self.wasi = Tactus("wasi", tactus, (Function("wasm", build.COMMAND_WASI),))
         self.spawn = Tactus("spawn", tactus, (spawn,))
         self.mixed = Tactus("mixed", tactus, (dlf, wasm, spawn))
+        self.burn = Tactus("burn", tactus, (Function("dlf", build.BURN),))
+        self.filters = (
+            Tactus("dlf", tactus, (Function("dlf", build.FILTERS_DLF),)),
+            Tactus("wasm", tactus, (Function("wasm", build.FILTERS_WASM),)),
+        )

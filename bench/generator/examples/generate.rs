@@ -1,0 +1,71 @@
+//! Prints a line of JSON as the load starts, and the report as another when it is over.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{fs, io};
+
+use clap::Parser;
+use humantime::parse_duration;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tactus_load::{Generator, Plan, Request};
+
+/// Sends POST requests at a constant rate, and times each from when it was due.
+#[derive(Parser)]
+struct Arguments {
+    /// The server, as IP:PORT
+    address: SocketAddr,
+    /// The paths to request in turn
+    #[arg(required = true)]
+    paths: Vec<String>,
+    /// Requests a second, in all
+    #[arg(long)]
+    rate: u32,
+    /// How long to keep that up
+    #[arg(long, value_parser = parse_duration)]
+    duration: Duration,
+    /// A file to send as the body
+    #[arg(long)]
+    body: Option<PathBuf>,
+    /// The most requests in flight
+    #[arg(long, default_value_t = 64)]
+    connections: usize,
+    /// Send what is due in bursts, this far apart
+    #[arg(long, value_parser = parse_duration, default_value = "0s")]
+    tick: Duration,
+    /// How long to wait for a connection, and for the last replies
+    #[arg(long, value_parser = parse_duration, default_value = "10s")]
+    patience: Duration,
+    /// Run under SCHED_FIFO at this priority
+    #[arg(long)]
+    priority: Option<u8>,
+}
+
+fn generate(arguments: Arguments) -> io::Result<()> {
+    let Arguments { address, paths, rate, duration, body, connections, tick, patience, priority } =
+        arguments;
+    let body = body.map(fs::read).transpose()?.unwrap_or_default();
+    let requests = paths.iter().map(|path| Request::post(&address.to_string(), path, &body));
+    let requests = requests.collect::<io::Result<_>>()?;
+
+    // The usual soft limit of 1,024 is too few for a flood.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+
+    let plan = Plan { address, requests, rate, duration, tick, connections, patience, priority };
+    let generator = Generator::connect(plan)?;
+    println!("{}", serde_json::json!({ "connections": connections }));
+    println!("{}", serde_json::to_string(&generator.run()?)?);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    match generate(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,123 @@
+"""Measurements of a node that is offered far more best-effort work than the machine can do."""
+
+import time
+from http import HTTPStatus
+
+from . import procfs
+from .errors import BenchError
+from .load import SMALL, check, wrk
+from .measure import CONNECTIONS, MB
+from .model import Figures, Metric
+from .node import Node, Service
+from .openloop import Offer, Pace, Report
+from .subjects import Subject, Tactus
+
+OVERLOAD = 10
+# A burn takes 1 ms, so a core can do a thousand a second.
+FLOOD = Pace(
+    rate=procfs.CORES * 1000 * OVERLOAD,
+    # Two full queues hold 2,048. The rest carry the requests that are being refused.
+    connections=4096,
+    # Above all best effort, or it could not keep its rate; below all that is strict.
+    priority=10,
+    tick_ms=1,
+)
+LEAST_OFFERED = 0.95
+# Above the node's strict threads, so that they cannot delay the clock that times them.
+PROBE_PRIORITY = 45
+PROBE_CONNECTIONS = 64
+# The flood runs this much before and after what it disturbs. Its queues fill well within that.
+MARGIN_SECONDS = 1
+
+
+def probe(
+    subject: Subject, stages: int, *, burn: Tactus, rate: int, loaded: bool, seconds: int
+) -> Figures:
+    """Time a steady trickle. The idle and the loaded machine differ in nothing but the load."""
+    pace = Pace(rate, PROBE_CONNECTIONS, PROBE_PRIORITY)
+    with burn.node() as node:
+        burners = [burn.deploy(node, 1, name) for name in ("burn-a", "burn-b")]
+        service = subject.start_beside(node, stages)
+        for each in (*burners, service):
+            check(each, SMALL)
+        Offer(node.site, [service], pace, seconds=1).report()  # to warm up
+        if loaded:
+            figures = _under_load(node, burners, service, pace, seconds)
+        else:
+            figures = _timings(Offer(node.site, [service], pace, seconds).report())
+        check(service, SMALL)
+    return figures
+
+
+def peak(burn: Subject, stages: int, seconds: int) -> Figures:
+    with burn.serve(stages) as service:
+        check(service, SMALL)
+        wrk(service, SMALL, connections=CONNECTIONS, seconds=1)  # for the pool to grow
+        summary = wrk(service, SMALL, connections=CONNECTIONS, seconds=seconds)
+        check(service, SMALL)
+    return {Metric.COMPLETED: summary.per_second}
+
+
+def overload(burn: Tactus, stages: int, seconds: int) -> Figures:
+    with burn.node() as node:
+        service = burn.deploy(node, stages)
+        check(service, SMALL)
+        flood = Offer(node.site, [service], FLOOD, seconds + MARGIN_SECONDS)
+        start = time.monotonic()
+
+        def memory_at(moment: float) -> float:
+            time.sleep(max(0, start + moment - time.monotonic()))
+            return procfs.memory(node.pid).total / MB
+
+        midway, end = memory_at(seconds / 2), memory_at(seconds)
+        figures = _flooded(flood)
+        check(service, SMALL)
+    return {
+        **figures,
+        Metric.MIDWAY_MB: midway,
+        Metric.END_MB: end,
+        Metric.GROWTH_MB: end - midway,
+    }
+
+
+def _under_load(
+    node: Node, burners: list[Service], service: Service, pace: Pace, seconds: int
+) -> Figures:
+    span = seconds + 2 * MARGIN_SECONDS
+    flood = Offer(node.site, burners, FLOOD, span)
+    # Its own limit is for a harness that is killed. Otherwise it stops with the site.
+    stress = node.site.start("stress-ng", f"--cpu={procfs.CORES}", f"--timeout={span + 60}s")
+    time.sleep(MARGIN_SECONDS)
+    timings = _timings(Offer(node.site, [service], pace, seconds).report())
+    if stress.exited():
+        raise BenchError("stress-ng ended early")
+    return {**timings, Metric.OFFERED: _flooded(flood)[Metric.OFFERED]}
+
+
+def _timings(report: Report) -> Figures:
+    if not report.latency:
+        raise BenchError(f"no answer was a 200: {report}")
+    return {
+        Metric.P50_US: report.latency["p50_us"],
+        Metric.P99_US: report.latency["p99_us"],
+        Metric.P999_US: report.latency["p999_us"],
+        Metric.WORST_US: report.latency["max_us"],
+        Metric.NOT_200: report.due - report.count(HTTPStatus.OK),
+        Metric.LATENESS_US: report.lateness["p99_us"],
+    }
+
+
+def _flooded(flood: Offer) -> Figures:
+    """Wait for a flood, and fail unless it was the load that it was meant to be."""
+    report = flood.report()
+    if report.offered_per_second < LEAST_OFFERED * flood.pace.rate:
+        raise BenchError(
+            f"the flood offered {report.offered_per_second:,.0f} of {flood.pace.rate:,}"
+            f" requests/s: {report}"
+        )
+    return {
+        Metric.COMPLETED: report.completed_per_second,
+        Metric.OFFERED: report.offered_per_second,
+        Metric.FAILED: report.due - report.count(HTTPStatus.OK, HTTPStatus.TOO_MANY_REQUESTS),
+        Metric.GENERATOR_PERCENT: report.cpu_share * 100,
+    }
