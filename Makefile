@@ -2,7 +2,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 # Crates that build as their users would, each in a workspace of its own.
-STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare
+STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare bench/generator
 LINTERS := .tools/linters/bin
 
 .PHONY: test lint bench
@@ -11,6 +11,7 @@ test:
 	tests/setup.sh
 	cargo test --locked --release --workspace
 	cargo test --locked --manifest-path functions/rust/Cargo.toml
+	cargo test --locked --manifest-path bench/generator/Cargo.toml
 	RUSTFLAGS='--cfg loom' cargo test --locked --target-dir target/loom -p tactus-shm --test loom
 
 lint: $(LINTERS)/ruff

@@ -1,10 +1,11 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+use tactus_model::parse_address;
 
 use crate::output::Format;
 
@@ -34,6 +35,9 @@ pub enum Command {
     Check {
         /// A workflow file, or a folder with workflow.toml
         path: PathBuf,
+        /// The node file whose classes it may name
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
         #[command(flatten)]
         format: Format,
     },
@@ -75,6 +79,21 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Have the node read its node file again, and apply it
+    Reload {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check this host for real-time work, and say how to fix what it lacks
+    Doctor {
+        /// The node file whose classes to check
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    #[command(hide = true)]
+    Watchdog,
     #[command(hide = true)]
     Supervisor,
     #[command(hide = true)]
@@ -86,14 +105,17 @@ pub struct Up {
     /// Workflows to deploy once the node is up
     #[arg(value_name = "WORKFLOW")]
     pub workflows: Vec<PathBuf>,
+    /// The node file, with this node's classes
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// Where to serve every workflow; port 0 picks a free one
-    #[arg(long, value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:8080")]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address, default_value = "127.0.0.1:8080")]
     pub listen: SocketAddr,
     /// Where to serve the strict workflows alone, on a real-time thread
-    #[arg(long, value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:8081")]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address, default_value = "127.0.0.1:8081")]
     pub strict_listen: SocketAddr,
     /// Where to serve the control API
-    #[arg(long, value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:8079")]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address, default_value = "127.0.0.1:8079")]
     pub control: SocketAddr,
     #[command(flatten)]
     pub format: Format,
@@ -109,12 +131,7 @@ pub struct Invoke {
     /// A file that holds the body
     #[arg(short, long)]
     pub file: Option<PathBuf>,
-    /// Write the time of each stage to stderr
+    /// Write to stderr where the time went: queue, transport and each stage
     #[arg(long)]
     pub trace: bool,
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let found = text.to_socket_addrs().ok().and_then(Iterator::min);
-    found.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:8080".into())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
-use tactus_controller::wire::{Logs, Workflow};
+use tactus_controller::wire::{Logs, Node, Workflow};
 use tactus_model::{Bundle, Problem, is_name};
 use tactus_node::Home;
 use ureq::http::{HeaderMap, Method, Request, Response, StatusCode, header};
@@ -70,6 +70,14 @@ impl Client {
         let json = [(header::CONTENT_TYPE.as_str(), "application/json")];
         let bundle = serde_json::to_vec::<Bundle>(&upload.bundle)?;
         read(self.send(Method::POST, "/v1/workflows", &json, bundle)?)
+    }
+
+    pub fn node(&self) -> Result<Node> {
+        self.get("/v1/node")
+    }
+
+    pub fn reload(&self) -> Result<Node> {
+        read(self.send(Method::POST, "/v1/node/reload", &[], "")?)
     }
 
     pub fn list(&self) -> Result<Vec<Workflow>> {

@@ -12,15 +12,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use tactus_model::FileMistake;
 
 use crate::args::{Args, Command};
-use crate::commands::{demo, deploy, inspect, invoke, up};
-use crate::diagnostic::FileMistake;
+use crate::commands::{demo, deploy, doctor, inspect, invoke, up};
 
 fn main() -> ExitCode {
     let Err(error) = run(Args::parse().command) else { return ExitCode::SUCCESS };
     match (error.downcast_ref::<FileMistake>(), error.downcast_ref::<io::Error>()) {
-        (Some(mistake), _) => eprint!("{}", mistake.render()),
+        (Some(mistake), _) => eprint!("{}", diagnostic::render(mistake)),
         // As in `tactus logs NAME | head`: the reader has all that it wants.
         (_, Some(error)) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
         _ => eprintln!("error: {}", output::printable(&format!("{error:#}"))),
@@ -32,13 +32,16 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo { once } => demo::run(once),
         Command::Up(args) => up::run(args),
-        Command::Check { path, format } => deploy::check(&path, format),
+        Command::Check { path, config, format } => deploy::check(&path, config.as_deref(), format),
         Command::Deploy { path, format } => deploy::deploy(&path, format),
         Command::Remove { name, format } => deploy::remove(&name, format),
         Command::List { format } => inspect::list(format),
         Command::Describe { name, format } => inspect::describe(&name, format),
         Command::Logs { name, follow, format } => inspect::logs(&name, follow, format),
         Command::Invoke(args) => invoke::run(args),
+        Command::Reload { format } => up::reload(format),
+        Command::Doctor { config, format } => doctor::run(config.as_deref(), format),
+        Command::Watchdog => Ok(tactus_watchdog::run()?),
         Command::Supervisor => Ok(tactus_supervisor::run()?),
         Command::Worker { .. } => tactus_worker::run(),
     }

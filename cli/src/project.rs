@@ -12,12 +12,10 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest as _, Sha256};
 use tactus_controller::wire::{MAX_ARTIFACT_SIZE, MAX_FILES};
 use tactus_model::{
-    Bundle, BundledFile, Digest, Function, MAX_FILE_SIZE, Mistake, Plan, Stage, normalize,
-    show_size,
+    Bundle, BundledFile, Digest, FileMistake, Function, MAX_FILE_SIZE, Mistake, Plan, Stage,
+    normalize, show_size,
 };
 use walkdir::WalkDir;
-
-use crate::diagnostic::FileMistake;
 
 /// Programs whose first argument, if it has one of these endings, is a script that must exist.
 const INTERPRETERS: [&str; 6] = ["python", "node", "sh", "bash", "ruby", "perl"];

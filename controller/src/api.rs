@@ -9,26 +9,22 @@ use axum::extract::{DefaultBodyLimit, Json, Path, Query, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, put};
+use axum::routing::{get, post, put};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tactus_model::{Bundle, Digest, Problem};
 
-use crate::wire::{Addresses, Logs, Workflow};
+use crate::wire::{self, Logs, Workflow};
 use crate::{Controller, Node};
 
 /// Enough for the most files, with long paths.
 const MAX_JSON: usize = 32 << 20;
 
 /// The API, with the node's `own` routes beside it. Every request needs `token`.
-pub fn router<N: Node>(
-    controller: Controller<N>,
-    addresses: Addresses,
-    token: String,
-    own: Router,
-) -> Router {
+pub fn router<N: Node>(controller: Controller<N>, token: String, own: Router) -> Router {
     Router::new()
-        .route("/v1/node", get(Json(addresses)))
+        .route("/v1/node", get(node))
+        .route("/v1/node/reload", post(reload))
         .route("/v1/workflows", get(list).post(deploy))
         .route("/v1/workflows/{name}", get(describe).delete(remove))
         .route("/v1/workflows/{name}/logs", get(logs))
@@ -90,6 +86,14 @@ async fn to_the_end<T: Send + 'static>(
 ) -> Answer<T> {
     let broken = |error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}"));
     Ok(tokio::spawn(change).await.map_err(broken)??)
+}
+
+async fn node<N: Node>(controller: Control<N>) -> Json<wire::Node> {
+    Json(controller.node.describe())
+}
+
+async fn reload<N: Node>(controller: Control<N>) -> Answer<Json<wire::Node>> {
+    Ok(Json(to_the_end(async move { controller.reload().await }).await?))
 }
 
 async fn list<N: Node>(controller: Control<N>) -> Json<Vec<Workflow>> {

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use axum::http::StatusCode;
-use tactus_host::Policy;
+use tactus_host::Schedule;
 use tactus_model::{Bundle, Layout, Plan, Problem, Version};
-use tactus_telemetry::Counts;
-use tokio::sync::OwnedMutexGuard;
+use tactus_telemetry::Runs;
+use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard};
 
 use crate::wire::{self, Logs, MAX_FILES};
 use crate::{Artifacts, Catalogue, Deployed};
@@ -23,21 +23,27 @@ pub trait Node: Send + Sync + 'static {
     fn reconcile(&self, name: &str, desired: Option<Deployed>) -> impl Future<Output = ()> + Send;
 
     /// How the workflow runs there.
-    fn status(&self, plan: &Plan) -> Status;
+    fn status(&self, deployed: &Deployed) -> Status;
 
     /// Its log from line number `after` on.
     fn logs(&self, name: &str, after: u64) -> Logs;
+
+    /// Where it listens, and its classes.
+    fn describe(&self) -> wire::Node;
+
+    /// Reads its node file again, and applies it if it suits these workflows.
+    fn reload(&self, all: Vec<Deployed>) -> impl Future<Output = Result<(), String>> + Send;
 }
 
 /// A node's account of one workflow.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Status {
     /// The best address at which to invoke it.
     pub url: String,
-    /// By segment.
-    pub policies: Vec<Policy>,
-    /// Its runs and workers.
-    pub counts: Counts,
+    /// What is in force for each segment, and its number of workers.
+    pub segments: Vec<(Schedule, u64)>,
+    /// Its runs.
+    pub runs: Runs,
     /// What the host withholds from it, and how to get that.
     pub shortfall: Option<String>,
     /// Why it cannot serve at all.
@@ -51,6 +57,8 @@ pub struct Controller<N> {
     catalogue: Arc<Catalogue>,
     /// Changes to one workflow go one at a time. A slow one holds up no other workflow.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    /// Those changes hold it for reading, and a reload for writing.
+    settings: RwLock<()>,
 }
 
 impl<N: Node> Controller<N> {
@@ -59,7 +67,13 @@ impl<N: Node> Controller<N> {
         for deployed in catalogue.all() {
             node.reconcile(&deployed.plan.name.clone(), Some(deployed)).await;
         }
-        Self { artifacts, node, catalogue: catalogue.into(), turns: Mutex::default() }
+        Self {
+            artifacts,
+            node,
+            catalogue: catalogue.into(),
+            turns: Mutex::default(),
+            settings: RwLock::default(),
+        }
     }
 
     /// Returns once the new version serves. On any failure the old one goes on serving.
@@ -87,6 +101,13 @@ impl<N: Node> Controller<N> {
         Ok(())
     }
 
+    pub(crate) async fn reload(&self) -> Result<wire::Node, Problem> {
+        let _alone = self.settings.write().await;
+        let reloaded = self.node.reload(self.catalogue.all()).await;
+        reloaded.map_err(|why| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why))?;
+        Ok(self.node.describe())
+    }
+
     pub(crate) fn current(&self, name: &str) -> Result<Deployed, Problem> {
         self.catalogue.current(name).ok_or_else(|| Problem::no_workflow(name))
     }
@@ -100,15 +121,12 @@ impl<N: Node> Controller<N> {
     }
 
     fn description(&self, deployed: &Deployed) -> wire::Workflow {
-        wire::Workflow::new(deployed, self.node.status(&deployed.plan))
+        wire::Workflow::new(deployed, self.node.status(deployed))
     }
 
     /// The CLI has made these checks too, but the API has other clients.
     fn check(&self, bundle: &Bundle) -> Result<Plan, String> {
-        let plan = Plan::parse(&bundle.source).map_err(|mistake| {
-            let help = mistake.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
-            format!("line {}: {mistake}{help}", mistake.line(&bundle.source))
-        })?;
+        let plan = Plan::parse(&bundle.source).map_err(|why| why.in_a_line(&bundle.source))?;
         if bundle.files.len() > MAX_FILES {
             return Err(format!("a deploy may have up to {MAX_FILES} files"));
         }
@@ -123,13 +141,13 @@ impl<N: Node> Controller<N> {
         }
     }
 
-    async fn turn(&self, name: &str) -> OwnedMutexGuard<()> {
+    async fn turn(&self, name: &str) -> (OwnedMutexGuard<()>, RwLockReadGuard<'_, ()>) {
         let turn = {
             let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
             turns.retain(|_, turn| Arc::strong_count(turn) > 1);
             turns.entry(name.to_owned()).or_default().clone()
         };
-        turn.lock_owned().await
+        (turn.lock_owned().await, self.settings.read().await)
     }
 
     async fn commit(

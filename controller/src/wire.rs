@@ -3,9 +3,9 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
-use tactus_host::Policy;
-use tactus_model::{Class, Function};
-use tactus_telemetry::Line;
+use tactus_host::Schedule;
+use tactus_model::{Function, Queue, Rate};
+use tactus_telemetry::{Line, Runs};
 
 use crate::{Deployed, Status};
 
@@ -14,15 +14,36 @@ pub const MAX_ARTIFACT_SIZE: usize = 4 << 30;
 /// The most files in one deploy.
 pub const MAX_FILES: usize = 50_000;
 
-/// Where a node listens, as URLs.
+/// A node: where it listens, as URLs, and its classes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Addresses {
+pub struct Node {
+    /// From its node file.
+    pub name: Option<String>,
     /// For every workflow.
     pub listen: String,
     /// For the strict ones.
     pub strict_listen: String,
     /// For this API.
     pub control: String,
+    /// The first served first.
+    pub classes: Vec<Class>,
+}
+
+/// A class as it was asked for and as it runs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Class {
+    /// Its name.
+    pub name: String,
+    /// Its own port.
+    pub url: Option<String>,
+    /// What the node file says.
+    pub asked: Schedule,
+    /// How its workers are scheduled.
+    pub in_force: Schedule,
+    /// What the host withholds from it, and how to get that.
+    pub shortfall: Option<String>,
+    /// The most connections to its port.
+    pub connections: Option<usize>,
 }
 
 /// A workflow as it was asked for and as it runs.
@@ -37,13 +58,21 @@ pub struct Workflow {
     /// The best address at which to invoke it.
     pub url: String,
     /// The class that it asked for.
-    pub qos: Class,
+    pub qos: String,
     /// Its soft deadline.
     pub deadline_us: Option<u64>,
     /// Its hard one.
     pub timeout_us: u64,
     /// The most bytes in any input or output.
     pub max_body: usize,
+    /// How its events wait.
+    pub queue: Queue,
+    /// The most runs that it accepts.
+    pub rate: Option<Rate>,
+    /// The most runs at work at once.
+    pub concurrency: Option<usize>,
+    /// Whether each segment has exactly one worker.
+    pub singleton: bool,
     /// In order.
     pub segments: Vec<Segment>,
     /// Since this version began to serve on this node.
@@ -58,9 +87,10 @@ pub struct Workflow {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Segment {
     /// The class that they asked for.
-    pub qos: Class,
+    pub qos: String,
     /// How their workers are scheduled.
-    pub in_force: Policy,
+    /// Nothing is, while the workflow is unavailable.
+    pub in_force: Option<Schedule>,
     /// How many workers there are now.
     pub workers: u64,
     /// In order.
@@ -77,17 +107,6 @@ pub struct Stage {
     pub function: Function,
     /// Its own timeout.
     pub timeout_us: Option<u64>,
-}
-
-/// Counts of ended runs.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Runs {
-    /// With an output.
-    pub succeeded: u64,
-    /// Without.
-    pub failed: u64,
-    /// Of both, those that missed the deadline.
-    pub late: u64,
 }
 
 /// Part of a workflow's log.
@@ -107,26 +126,30 @@ impl Workflow {
             function: stage.function.value.clone(),
             timeout_us: stage.timeout.map(micros),
         };
-        let segments = (plan.segments.iter().zip(status.policies).enumerate())
-            .map(|(index, (segment, in_force))| Segment {
-                qos: segment.class,
-                in_force,
-                workers: status.counts.workers.get(index).copied().unwrap_or(0),
+        let segments = (plan.segments.iter().enumerate())
+            .map(|(index, segment)| Segment {
+                qos: segment.class.clone(),
+                in_force: status.segments.get(index).map(|(schedule, _)| schedule.clone()),
+                workers: status.segments.get(index).map_or(0, |&(_, workers)| workers),
                 stages: plan.stages_of(index).iter().map(stage).collect(),
             })
             .collect();
-        let counts = status.counts;
+
         Self {
             name: plan.name.clone(),
             version: version.number,
             deployed: version.created.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
             url: status.url,
-            qos: plan.class,
+            qos: plan.class.value.clone(),
             deadline_us: plan.deadline.map(micros),
             timeout_us: micros(plan.timeout),
             max_body: plan.max_body,
+            queue: plan.queue,
+            rate: plan.rate,
+            concurrency: plan.concurrency,
+            singleton: plan.singleton,
             segments,
-            runs: Runs { succeeded: counts.succeeded, failed: counts.failed, late: counts.late },
+            runs: status.runs,
             shortfall: status.shortfall,
             unavailable: status.unavailable,
         }

@@ -1,96 +1,194 @@
-use std::time::Duration;
-
-use tactus_shm::Arena;
+use tactus_mom::{Admission, Share};
 
 use super::*;
 
-/// A two-segment workflow on virtual time, with the test in the place of the workers.
+const ONE: &str = "[{ name = 'a', dlf = 'a' }]";
+const TWO: &str = "[{ name = 'a', dlf = 'a', isolate = true }, { name = 'b', dlf = 'b' }]";
+const LOWERED: &str = "[{ name = 'a', dlf = 'a' }, { name = 'b', dlf = 'b', qos = 'best-effort' }]";
+
+/// A workflow on virtual time, in milliseconds, with the test in the place of the workers.
 struct Rig {
-    engine: Engine<&'static str>,
+    engine: Engine<u64>,
     broker: Broker,
-    arena: Arena,
+    admission: Admission,
     start: Instant,
 }
 
 impl Rig {
-    fn new() -> Self {
-        let source = "name = 'w'\ndeadline = '5ms'\ntimeout = '1s'
-            stage = [{ name = 'a', dlf = 'a', isolate = true }, { name = 'b', dlf = 'b' }]";
-        let plan = Arc::new(Plan::parse(source).unwrap());
-        let (engine, broker) = (Engine::new(plan.clone()), Broker::new(plan));
-        Self { engine, broker, arena: Arena::new(1 << 30).unwrap(), start: Instant::now() }
+    fn new(keys: &str, stages: &str) -> Self {
+        let source =
+            format!("name = 'w'\nqos = 'strict'\ntimeout = '1s'\n{keys}\nstage = {stages}");
+        let (plan, share) = (Arc::new(Plan::parse(&source).unwrap()), Share::default());
+        Self {
+            admission: Admission::new(&plan, &share).unwrap(),
+            engine: Engine::new(plan.clone(), Arc::new(Counters::new(2, 2))),
+            broker: Broker::new(plan, &share),
+            start: Instant::now(),
+        }
     }
 
     fn at(&self, ms: u64) -> Instant {
         self.start + Duration::from_millis(ms)
     }
 
-    fn submit(&mut self, ms: u64, caller: &'static str) -> Result<Ticket, Failure> {
-        let buffer = || self.arena.allocate(1).unwrap();
-        let event = Event { attributes: buffer(), body: buffer(), traced: false };
-        self.engine.submit(self.at(ms), event, caller, &mut self.broker)
+    fn submit_due(
+        &mut self,
+        ms: u64,
+        caller: u64,
+        deadline: Option<u64>,
+    ) -> Result<Ticket, Failure> {
+        let buffer = || self.admission.attach(b"x", 0).unwrap();
+        let (event, deadline) =
+            (Event::new(buffer(), buffer(), false), deadline.map(Duration::from_millis));
+        self.engine.submit(self.at(ms), event, deadline, caller, &mut self.broker)
     }
 
-    fn succeed(&mut self, ms: u64, message: Message) -> Option<Finished<&'static str>> {
-        let report = Report { ticket: message.ticket, result: Ok((message.stage, message.event)) };
-        self.engine.settle(self.at(ms), report, &mut self.broker)
+    fn submit(&mut self, ms: u64, caller: u64) -> Result<Ticket, Failure> {
+        self.submit_due(ms, caller, None)
     }
 
-    fn serve(&mut self, ms: u64, segment: usize) -> Option<Finished<&'static str>> {
-        let message = self.broker.take(segment).unwrap();
-        self.succeed(ms, message)
+    fn take(&mut self, ms: u64, segment: usize) -> Option<Message> {
+        self.broker.take(segment, self.at(ms))
+    }
+
+    fn succeed(&mut self, ms: u64, took: u64, Message { ticket, stage, event, .. }: Message) {
+        let result = Ok(Handled { stage, event, took: Duration::from_millis(took) });
+        self.engine.settle(self.at(ms), Report { ticket, result }, &mut self.broker);
+    }
+
+    fn serve(&mut self, ms: u64, segment: usize) {
+        let message = self.take(ms, segment).unwrap();
+        self.succeed(ms, 0, message);
+    }
+
+    fn expire(&mut self, ms: u64) {
+        self.engine.expire(self.at(ms), &mut self.broker, |_, _, _| None);
+    }
+
+    /// Each run that has ended, with the status that its caller gets.
+    fn ended(&mut self) -> Vec<(u64, u16)> {
+        let status = |failure: Failure| if failure.cause == Cause::TimedOut { 504 } else { 429 };
+        self.engine
+            .finished()
+            .map(|run| (run.caller, run.result.map_or_else(status, |_| 200)))
+            .collect()
     }
 }
 
 #[test]
-fn the_run_that_is_due_first_is_served_first() {
-    let mut rig = Rig::new();
-    rig.submit(0, "older").unwrap();
-    rig.submit(4, "newer").unwrap();
-    let older = rig.broker.take(0).unwrap();
-    assert!(rig.serve(5, 0).is_none());
-    assert!(rig.succeed(6, older).is_none());
-    let ended = [rig.serve(7, 1), rig.serve(8, 1)].map(|run| run.map(|r| (r.caller, r.late)));
-    assert_eq!(ended, [Some(("older", true)), Some(("newer", false))]);
+fn each_order_picks_its_own_next_event() {
+    for (order, expected) in [("fifo", [1, 2, 3]), ("lifo", [3, 2, 1]), ("deadline", [2, 3, 1])] {
+        let mut rig = Rig::new(&format!("queue.order = '{order}'"), ONE);
+        for (caller, deadline) in [(1, None), (2, Some(5)), (3, Some(9))] {
+            rig.submit_due(caller, caller, deadline).unwrap();
+        }
+        (0..3).for_each(|_| rig.serve(10, 0));
+        assert_eq!(rig.ended(), expected.map(|caller| (caller, 200)), "{order}");
+        assert_eq!(rig.engine.counters.late.get(), 1);
+    }
+}
+
+#[test]
+fn an_older_run_keeps_its_place_at_the_next_segment() {
+    let mut rig = Rig::new("", TWO);
+    rig.submit(0, 1).unwrap();
+    rig.submit(4, 2).unwrap();
+    let older = rig.take(4, 0).unwrap();
+    rig.serve(5, 0);
+    rig.succeed(6, 0, older);
+    (0..2).for_each(|_| rig.serve(7, 1));
+    assert_eq!(rig.ended(), [(1, 200), (2, 200)]);
     assert!(rig.engine.is_idle());
+}
+
+#[test]
+fn a_full_queue_rejects_the_new_or_drops_the_oldest() {
+    for (full, third, ended) in [("reject", false, vec![]), ("drop-oldest", true, vec![(1, 429)])] {
+        let mut rig = Rig::new(&format!("queue = {{ depth = 2, full = '{full}' }}"), ONE);
+        assert_eq!([1, 2, 3].map(|caller| rig.submit(0, caller).is_ok()), [true, true, third]);
+        assert_eq!((rig.ended(), rig.engine.counters.refused.get()), (ended, 1));
+    }
+}
+
+#[test]
+fn a_slow_lower_class_fills_only_its_own_queue_and_ends_the_deadline() {
+    let mut rig = Rig::new("deadline = '5ms'\nconcurrency = 1\nqueue.depth = 2", LOWERED);
+    for caller in 1..=4 {
+        rig.submit(0, caller).unwrap();
+        rig.serve(1, 0);
+    }
+    rig.serve(900, 1);
+    assert_eq!(rig.ended(), [(3, 429), (4, 429), (1, 200)]);
+    assert_eq!(rig.engine.counters.late.get(), 0);
+}
+
+#[test]
+fn concurrency_counts_whole_runs() {
+    let mut rig = Rig::new("concurrency = 1", TWO);
+    rig.submit(0, 1).unwrap();
+    rig.submit(0, 2).unwrap();
+    rig.serve(1, 0);
+    assert!(rig.take(1, 0).is_none() && rig.broker.is_held_back(0));
+    rig.serve(2, 1);
+    assert!(rig.take(2, 0).is_some());
+}
+
+#[test]
+fn a_rate_allows_one_period_at_once_and_says_when_to_come_back() {
+    let mut rig = Rig::new("rate = '2/min'", ONE);
+    assert!(rig.submit(0, 1).is_ok() && rig.submit(0, 2).is_ok());
+    assert_eq!(rig.submit(10_500, 3).unwrap_err().cause, Cause::Busy { retry_after: 20 });
+    assert!(rig.submit(30_001, 4).is_ok() && rig.submit(30_001, 5).is_err());
+}
+
+/// One worker that takes 50 ms, and an event every 10 ms.
+#[test]
+fn under_overload_the_worker_only_does_work_that_counts() {
+    let mut rig = Rig::new("", ONE);
+    let (mut at_work, mut refused_at_once) = (None, 0);
+    for ms in (0..10_000).step_by(10) {
+        refused_at_once += usize::from(rig.submit(ms, ms).is_err());
+        if let Some((_, message)) = at_work.take_if(|(began, _)| ms == *began + 50) {
+            rig.succeed(ms, 50, message);
+        }
+        rig.expire(ms);
+        at_work = at_work.or_else(|| Some((ms, rig.take(ms, 0)?)));
+    }
+    let ended = rig.ended();
+    let count = |status| ended.iter().filter(|run| run.1 == status).count();
+    assert_eq!((count(200), count(504)), (199, 0));
+    assert!(refused_at_once > 10 * count(429), "{refused_at_once} at once, {} late", count(429));
 }
 
 #[test]
 fn a_waiting_run_times_out_and_frees_its_event() {
-    let mut rig = Rig::new();
-    rig.submit(0, "caller").unwrap();
-    assert_eq!(rig.engine.next_timeout(), Some(rig.at(1000)));
-    assert!(rig.engine.expire(rig.at(999), &mut rig.broker, |_, _, _| None).is_none());
-    let run = rig.engine.expire(rig.at(1000), &mut rig.broker, |_, _, _| None).unwrap();
-    assert_eq!(run.result.unwrap_err().cause, Cause::TimedOut);
-    assert_eq!(rig.arena.used(), 0);
+    let mut rig = Rig::new("", TWO);
+    rig.submit(0, 1).unwrap();
+    assert_eq!(rig.engine.next_expiry(&rig.broker), Some(rig.at(1000)));
+    rig.expire(999);
+    assert_eq!(rig.ended(), []);
+    rig.expire(1000);
+    assert_eq!(rig.ended(), [(1, 504)]);
+    assert_eq!(rig.admission.arena().used(), 0);
 }
 
 #[test]
 fn a_report_after_the_timeout_starts_nothing() {
-    let mut rig = Rig::new();
-    rig.submit(0, "caller").unwrap();
-    let message = rig.broker.take(0).unwrap();
-    rig.engine.expire(rig.at(1000), &mut rig.broker, |_, stage, _| Some(stage)).unwrap();
-    assert!(rig.succeed(1001, message).is_none());
-    assert!(rig.broker.peek(1).is_none());
+    let mut rig = Rig::new("", TWO);
+    rig.submit(0, 1).unwrap();
+    let message = rig.take(0, 0).unwrap();
+    rig.expire(1000);
+    rig.succeed(1001, 1001, message);
+    assert_eq!((rig.ended(), rig.broker.waiting()), (vec![(1, 504)], 0));
 }
 
 #[test]
 fn only_a_run_that_has_not_begun_is_abandoned() {
-    let mut rig = Rig::new();
-    let tickets = [rig.submit(0, "begun").unwrap(), rig.submit(0, "waiting").unwrap()];
+    let mut rig = Rig::new("", TWO);
+    let tickets = [1, 2].map(|caller| rig.submit(0, caller).unwrap());
     rig.serve(1, 0);
     tickets.into_iter().for_each(|ticket| rig.engine.abandon(ticket, &mut rig.broker));
-    assert_eq!(rig.serve(2, 1).unwrap().caller, "begun");
+    rig.serve(2, 1);
+    assert_eq!(rig.ended(), [(1, 200)]);
     assert!(rig.engine.is_idle());
-}
-
-#[test]
-fn the_backlog_is_bounded() {
-    let mut rig = Rig::new();
-    for _ in 0..MAX_RUNS {
-        rig.submit(0, "caller").unwrap();
-    }
-    assert_eq!(rig.submit(0, "one more").unwrap_err().cause, Cause::Busy);
 }

@@ -2,22 +2,29 @@
 
 use std::io;
 
-use tactus_model::{Failure, show_size};
+use tactus_model::{Failure, Plan, show_size};
 use tactus_shm::{Arena, Buffer};
 
-/// Hands out room for new events while enough is left for the outputs of those already in.
+use crate::share::Share;
+
+/// Takes in bodies while the workflow and its class have room for their bytes.
+///
+/// It counts the bytes that have come, not those that were announced: the arena is sparse, so an
+/// empty block costs nothing, and a slow sender holds up no one.
 #[derive(Clone)]
 pub struct Admission {
     arena: Arena,
     budget: usize,
+    share: Share,
 }
 
 impl Admission {
-    /// Makes an arena for bodies of up to `max_body` bytes.
-    pub fn new(max_body: usize) -> io::Result<Self> {
-        let budget = (max_body.next_power_of_two() * 4).max(1 << 30);
-        // A run at work holds its input and up to two outputs, and blocks fragment.
-        Ok(Self { arena: Arena::new(budget * 4)?, budget })
+    /// Makes the arena of a workflow.
+    pub fn new(plan: &Plan, share: &Share) -> io::Result<Self> {
+        // A block is up to twice its bytes, a run at work has outputs too, and blocks fragment.
+        let capacity = plan.queue.bytes.max(plan.max_body * 4).max(1 << 28) * 4;
+        let arena = Arena::new(capacity, share.tally())?;
+        Ok(Self { arena, budget: plan.queue.bytes, share: share.clone() })
     }
 
     /// Where the events are.
@@ -25,28 +32,42 @@ impl Admission {
         &self.arena
     }
 
-    /// Starts a buffer that is expected to grow to `size` bytes.
+    /// Starts a body that is expected to grow to `size` bytes.
     pub fn draft(&self, size: usize) -> Result<Draft<'_>, Failure> {
-        Ok(Draft { admission: self, buffer: self.allocate(size)? })
+        let ahead = self.arena.used() + size <= self.arena.capacity() / 4;
+        Ok(Draft { admission: self, buffer: self.allocate(if ahead { size } else { 0 })? })
+    }
+
+    /// Holds the attributes of a body that was taken in, with `slack` bytes for more.
+    pub fn attach(&self, attributes: &[u8], slack: usize) -> Result<Buffer, Failure> {
+        let mut buffer = self.allocate(attributes.len() + slack)?;
+        assert!(buffer.append(attributes), "the block was made for them");
+        Ok(buffer)
     }
 
     fn allocate(&self, size: usize) -> Result<Buffer, Failure> {
-        let room = self.arena.used() + size <= self.budget;
-        room.then(|| self.arena.allocate(size)).flatten().ok_or_else(|| {
-            Failure::busy(format!("runs in progress hold all of {}", show_size(self.budget)))
-        })
+        let room = self.arena.used() + size <= self.arena.capacity() / 4 * 3;
+        let buffer = room.then(|| self.arena.allocate(size)).flatten();
+        buffer.ok_or_else(|| Failure::busy("the workflow's shared memory is full"))
     }
 }
 
-/// A buffer that a trigger is filling.
+/// A body that a trigger is filling.
 pub struct Draft<'a> {
     admission: &'a Admission,
     buffer: Buffer,
 }
 
 impl Draft<'_> {
-    /// Appends `bytes`. Past the expected size, the buffer moves to a block twice as large.
+    /// Appends `bytes`, or nothing. Past its block, the body moves to one twice as large.
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        let Admission { arena, budget, share } = self.admission;
+        if arena.filled() + bytes.len() > *budget {
+            return Err(Failure::busy(format!("the queue is full, at {}", show_size(*budget))));
+        }
+        if !share.has_room(arena.filled() - self.size(), bytes.len()) {
+            return Err(Failure::busy("the workflow holds its share of the class's bytes"));
+        }
         while !self.buffer.append(bytes) {
             let mut larger = self.admission.allocate(self.size() + bytes.len())?;
             assert!(larger.append(&self.buffer), "the new block is larger than the old");
@@ -68,13 +89,27 @@ impl Draft<'_> {
 
 #[cfg(test)]
 mod tests {
-    use tactus_model::Cause;
+    use tactus_model::Limits;
 
     use super::*;
 
+    fn admission(keys: &str, share: &Share) -> Admission {
+        let source = format!("name = 'w'\n{keys}\nstage = [{{ name = 'a', dlf = 'a' }}]");
+        Admission::new(&Plan::parse(&source).unwrap(), share).unwrap()
+    }
+
+    /// Bodies of 1,000 bytes, until one is refused.
+    fn fill(admission: &Admission) -> Vec<Buffer> {
+        let body = || {
+            let mut draft = admission.draft(1000).ok()?;
+            draft.append(&[0; 1000]).ok().map(|()| draft.finish())
+        };
+        std::iter::from_fn(body).collect()
+    }
+
     #[test]
     fn a_draft_outgrows_its_estimate() {
-        let admission = Admission::new(1 << 20).unwrap();
+        let admission = admission("", &Share::default());
         let mut draft = admission.draft(0).unwrap();
         let bytes: Vec<u8> = (0..100_000u32).map(|n| (n % 251) as u8).collect();
         bytes.chunks(999).for_each(|chunk| draft.append(chunk).unwrap());
@@ -82,12 +117,18 @@ mod tests {
     }
 
     #[test]
-    fn callers_cannot_take_the_room_that_outputs_need() {
-        let admission = Admission::new(64 << 20).unwrap();
-        let held: Vec<_> = (0..16).map(|_| admission.draft(64 << 20).unwrap()).collect();
-        assert_eq!(admission.draft(1).err().unwrap().cause, Cause::Busy);
-        assert!(admission.arena().allocate(64 << 20).is_some());
-        drop(held);
-        assert!(admission.draft(1).is_ok());
+    fn bytes_that_have_come_count_and_those_only_announced_do_not() {
+        let admission = admission("queue.bytes = '10kB'", &Share::default());
+        let _announced: Vec<_> = (0..100).map(|_| admission.draft(64 << 20).unwrap()).collect();
+        assert_eq!(fill(&admission).len(), 10);
+        assert_eq!(admission.arena().filled(), 0);
+    }
+
+    #[test]
+    fn a_flood_leaves_part_of_the_class_to_its_neighbour() {
+        let share = Share::default();
+        share.set_limits(Limits { bytes: Some(100_000), ..Limits::default() });
+        let held = [(); 2].map(|()| fill(&admission("", &share)));
+        assert_eq!(held.map(|bodies| bodies.len()), [80, 16]);
     }
 }

@@ -1,15 +1,18 @@
 //! The thread on which a class's trigger, engines and queues all run, with no lock between them.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::{io, net, thread};
 
-use tactus_host::Policy;
-use tactus_trigger::http::{self, Inbox, Mailbox, Reach, Route, Routes};
+use tactus_host::{Heirs, Linger, Schedule};
+use tactus_model::Limits;
+use tactus_mom::Share;
+use tactus_trigger::http::{self, Door, Mailbox, Reach, Route, Routes};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::spawn_local;
+use tokio::task::{JoinHandle, spawn_local};
 
 use crate::deployment::{Assignment, Deployment};
 
@@ -23,109 +26,136 @@ pub(crate) enum Target {
     Nowhere,
 }
 
-enum Command {
-    Host(u64, Assignment),
-    Route(String, Target),
-    Release(u64),
-    Open(net::TcpListener, Reach),
-    Close,
+/// What lives on the loop's thread.
+struct Inside {
+    schedule: Option<Schedule>,
+    share: Share,
+    connections: Rc<Cell<usize>>,
+    routes: Rc<Routes<Deployment>>,
+    hosted: HashMap<u64, Result<Rc<Deployment>, String>>,
+    /// Dropping the sender stops it.
+    server: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
+
+type Command = Box<dyn FnOnce(&mut Inside) + Send>;
 
 /// The main thread's handle on a loop. The loop ends when this is dropped.
 pub(crate) struct ClassLoop {
     pub mailbox: Mailbox,
-    /// Each with a sender that the loop drops when it is done.
-    commands: mpsc::UnboundedSender<(Command, oneshot::Sender<()>)>,
+    commands: mpsc::UnboundedSender<Command>,
 }
 
 impl ClassLoop {
-    pub async fn start(name: String, policy: Policy) -> io::Result<Self> {
+    /// Configure it before anything else.
+    pub async fn start(name: String) -> io::Result<Self> {
         let (mailbox, inbox) = http::mailbox();
-        let (commands, received) = mpsc::unbounded_channel();
-        let (started, outcome) = oneshot::channel();
+        let (commands, mut received) = mpsc::unbounded_channel::<Command>();
+        let (failed, failure) = oneshot::channel();
+        let serve = async move || {
+            let (share, connections, routes, hosted) = Default::default();
+            let mut inside =
+                Inside { schedule: None, share, connections, routes, hosted, server: None };
+            spawn_local(inbox.serve(inside.routes.clone()));
+            while let Some(command) = received.recv().await {
+                command(&mut inside);
+            }
+        };
         thread::Builder::new().name(name).spawn(move || {
-            let runtime = policy.apply().and_then(|()| {
-                Builder::new_current_thread().enable_all().build_local(LocalOptions::default())
-            });
-            match runtime {
+            match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
                 Ok(runtime) => {
-                    drop(started);
-                    runtime.block_on(serve(received, inbox));
+                    drop(failed);
+                    runtime.block_on(serve());
                 }
-                Err(error) => drop(started.send(error)),
+                Err(error) => drop(failed.send(error)),
             }
         })?;
-        outcome.await.map_or(Ok(Self { mailbox, commands }), Err)
+        failure.await.map_or(Ok(Self { mailbox, commands }), Err)
+    }
+
+    /// Puts the thread under `schedule`, and its workflows under `limits`.
+    pub async fn configure(&self, schedule: Schedule, limits: Limits) -> io::Result<()> {
+        self.ask(move |inside| {
+            if inside.schedule.as_ref() != Some(&schedule) {
+                schedule.apply(None, Heirs::Reset)?;
+                if schedule.policy.is_realtime() {
+                    tactus_host::lock_stack();
+                }
+                inside.schedule = Some(schedule);
+            }
+            inside.share.set_limits(limits);
+            inside.connections.set(limits.connections.unwrap_or(usize::MAX));
+            Ok(())
+        })
+        .await
     }
 
     /// Starts a version's workers. It gets no traffic until it is routed to.
     pub fn host(&self, id: u64, assignment: Assignment) {
-        self.send(Command::Host(id, assignment));
+        self.tell(move |inside| {
+            let linger = Linger::under(inside.schedule.as_ref().expect("the loop was configured"));
+            inside
+                .hosted
+                .insert(id, Deployment::start(assignment, &inside.share, linger).map(Rc::new));
+        });
     }
 
     /// Lets a version retire, once no route or request holds it.
     pub fn release(&self, id: u64) {
-        self.send(Command::Release(id));
+        self.tell(move |inside| drop(inside.hosted.remove(&id)));
     }
 
     /// Returns once new requests go to `target`.
     pub async fn route(&self, name: &str, target: Target) {
-        let _ = self.send(Command::Route(name.to_owned(), target)).await;
+        let name = name.to_owned();
+        self.ask(move |inside| {
+            let route = match target {
+                Target::Hosted(id) => (inside.hosted.get(&id).cloned())
+                    .map(|started| started.map_or_else(Route::Unavailable, Route::Here)),
+                Target::Elsewhere(mailbox) => Some(Route::Elsewhere(mailbox)),
+                Target::Unavailable(why) => Some(Route::Unavailable(why)),
+                Target::Nowhere => None,
+            };
+            inside.routes.set(name, route);
+        })
+        .await;
     }
 
-    /// Begins to accept connections.
-    pub async fn open(&self, listener: net::TcpListener, reach: Reach) {
-        let _ = self.send(Command::Open(listener, reach)).await;
+    /// Accepts connections from `listener`, in place of any other.
+    pub async fn open(&self, listener: net::TcpListener, reach: Reach) -> io::Result<()> {
+        self.ask(move |inside| {
+            let door = Door {
+                listener: TcpListener::from_std(listener)?,
+                limit: inside.connections.clone(),
+            };
+            let (stop, stopped) = oneshot::channel();
+            inside.server =
+                Some((stop, spawn_local(http::serve(door, inside.routes.clone(), reach, stopped))));
+            Ok(())
+        })
+        .await
     }
 
     /// Stops accepting at once. The future ends when the requests in progress have been answered.
-    pub fn close(&self) -> impl Future + use<> {
-        self.send(Command::Close)
-    }
-
-    fn send(&self, command: Command) -> oneshot::Receiver<()> {
-        let (done, when_done) = oneshot::channel();
-        assert!(self.commands.send((command, done)).is_ok(), "a loop outlives its handle");
-        when_done
-    }
-}
-
-async fn serve(
-    mut commands: mpsc::UnboundedReceiver<(Command, oneshot::Sender<()>)>,
-    inbox: Inbox,
-) {
-    let routes = Rc::new(Routes::default());
-    spawn_local(inbox.serve(routes.clone()));
-    let mut hosted: HashMap<u64, Result<Rc<Deployment>, String>> = HashMap::new();
-    let mut server = None;
-    while let Some((command, done)) = commands.recv().await {
-        match command {
-            Command::Host(id, assignment) => {
-                hosted.insert(id, Deployment::start(assignment).map(Rc::new));
-            }
-            Command::Release(id) => drop(hosted.remove(&id)),
-            Command::Route(name, target) => {
-                let route = match target {
-                    Target::Hosted(id) => (hosted.get(&id).cloned())
-                        .map(|started| started.map_or_else(Route::Unavailable, Route::Here)),
-                    Target::Elsewhere(mailbox) => Some(Route::Elsewhere(mailbox)),
-                    Target::Unavailable(why) => Some(Route::Unavailable(why)),
-                    Target::Nowhere => None,
-                };
-                routes.set(name, route);
-            }
-            Command::Open(listener, reach) => {
-                let listener = TcpListener::from_std(listener).expect("epoll takes a listener");
-                let (stop, stopped) = oneshot::channel::<()>();
-                let task = spawn_local(http::serve(listener, routes.clone(), reach, stopped));
-                server = Some((stop, task));
-            }
-            Command::Close => {
-                if let Some((stop, task)) = server.take() {
-                    drop(stop);
-                    spawn_local(async move { drop((task.await, done)) });
-                }
+    pub fn close(&self) -> impl Future<Output = ()> + use<> {
+        let server = self.ask(|inside| inside.server.take().map(|(_stop, task)| task));
+        async {
+            if let Some(task) = server.await {
+                let _ = task.await;
             }
         }
+    }
+
+    fn tell(&self, command: impl FnOnce(&mut Inside) + Send + 'static) {
+        assert!(self.commands.send(Box::new(command)).is_ok(), "a loop outlives its handle");
+    }
+
+    fn ask<T, F>(&self, command: F) -> impl Future<Output = T> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Inside) -> T + Send + 'static,
+    {
+        let (answer, answered) = oneshot::channel();
+        self.tell(move |inside| drop(answer.send(command(inside))));
+        async { answered.await.expect("a loop carries out every command that it was sent") }
     }
 }

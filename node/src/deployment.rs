@@ -3,15 +3,16 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tactus_engine::Engine;
+use tactus_host::Linger;
 use tactus_model::{Cause, Failure, Plan, RunId};
-use tactus_mom::{Admission, Broker, Event, Ticket};
-use tactus_pool::{Pools, Site};
+use tactus_mom::{Admission, Broker, Event, Share, Ticket};
+use tactus_pool::{Health, Pools, Site};
 use tactus_telemetry::Counters;
 use tactus_trigger::Workflow;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::journal::Journal;
 use crate::pump::{Caller, Pump, State};
@@ -21,8 +22,8 @@ pub(crate) struct Assignment {
     pub site: Arc<Site>,
     pub counters: Arc<Counters>,
     pub journal: Journal,
-    /// Told once every pool has its first workers, or why one has none.
-    pub warmed: oneshot::Sender<Result<(), String>>,
+    /// It starts as the pools are to.
+    pub health: watch::Sender<Health>,
 }
 
 /// The handle that routes and requests hold. When the last lets go, the version retires: its runs
@@ -35,20 +36,29 @@ pub(crate) struct Deployment {
 
 impl Deployment {
     /// Starts its workers. Call it on the loop.
-    pub fn start(assignment: Assignment) -> Result<Self, String> {
-        let Assignment { site, counters, journal, warmed } = assignment;
-        let plan = site.plan.clone();
-        let made = Admission::new(plan.max_body)
-            .and_then(|admission| Ok((Pools::new(site, admission.arena().clone())?, admission)));
+    pub fn start(assignment: Assignment, share: &Share, linger: Linger) -> Result<Self, String> {
+        let Assignment { site, counters, journal, health } = assignment;
+        let (plan, reserve, first) = (
+            site.plan.clone(),
+            site.postings.iter().any(|posting| posting.realtime),
+            health.borrow().clone(),
+        );
+        let made = Admission::new(&plan, share).and_then(|admission| {
+            Ok((Pools::new(site, admission.arena().clone(), &first)?, admission))
+        });
         let ((pools, signals), admission) = match made {
             Ok(parts) => parts,
             Err(error) => {
                 let why = format!("cannot make the workflow's shared memory: {error}");
-                let _ = warmed.send(Err(why.clone()));
+                health.send_replace(Health::Failing(why.clone()));
                 return Err(why);
             }
         };
-        let (engine, broker) = (Engine::new(plan.clone()), Broker::new(plan.clone()));
+        if reserve {
+            admission.arena().lock_reserve();
+        }
+        let engine = Engine::new(plan.clone(), counters.clone());
+        let broker = Broker::new(plan.clone(), share);
         let state = Rc::new(RefCell::new(State { engine, broker, retired: false, sleeping: None }));
         let pump = Pump {
             plan: plan.clone(),
@@ -57,11 +67,11 @@ impl Deployment {
             signals,
             counters,
             journal,
-            warmed: Some(warmed),
+            health,
             reports: Vec::new(),
             next_trim: None,
         };
-        tokio::task::spawn_local(pump.run(state.clone()));
+        tokio::task::spawn_local(pump.run(state.clone(), linger));
         Ok(Self { plan, admission, state })
     }
 }
@@ -75,13 +85,27 @@ impl Workflow for Deployment {
         &self.admission
     }
 
-    async fn submit(&self, run: RunId, event: Event) -> Result<Event, Failure> {
+    fn make_room(&self) -> bool {
+        let state = &mut *self.state.borrow_mut();
+        state.wake();
+        state.engine.make_room(Instant::now(), &mut state.broker)
+    }
+
+    async fn submit(
+        &self,
+        run: RunId,
+        event: Event,
+        deadline: Option<Duration>,
+    ) -> Result<Event, Failure> {
         let (reply, result) = oneshot::channel();
         let ticket = {
             let state = &mut *self.state.borrow_mut();
+            let caller = Caller { run, reply };
+            let ticket =
+                state.engine.submit(Instant::now(), event, deadline, caller, &mut state.broker)?;
             // The pump runs after the other connections that are ready, and deals them as a batch.
             state.wake();
-            state.engine.submit(Instant::now(), event, Caller { run, reply }, &mut state.broker)?
+            ticket
         };
         let mut waiting = Waiting { state: &self.state, ticket: Some(ticket) };
         let result = result.await;
@@ -109,6 +133,7 @@ impl Drop for Waiting<'_> {
         if let Some(ticket) = self.ticket {
             let state = &mut *self.state.borrow_mut();
             state.engine.abandon(ticket, &mut state.broker);
+            state.wake();
         }
     }
 }

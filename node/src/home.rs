@@ -63,6 +63,7 @@ impl Home {
         }
         unpack::remove(&self.run());
         fs::create_dir_all(self.run())?;
+        fs::create_dir_all(self.lock(""))?;
         Ok(lock)
     }
 
@@ -86,6 +87,11 @@ impl Home {
     /// A workflow's `$TACTUS_STATE`.
     pub(crate) fn state(&self, workflow: &str) -> PathBuf {
         self.0.join("state").join(workflow)
+    }
+
+    /// The file that every version of a workflow locks while it has workers.
+    pub(crate) fn lock(&self, workflow: &str) -> PathBuf {
+        self.0.join("locks").join(workflow)
     }
 
     /// What matters only while the node runs.

@@ -4,11 +4,14 @@
 mod class_loop;
 mod deployment;
 mod home;
+mod install;
 mod journal;
 mod node;
 mod pump;
 mod reconciler;
+mod roster;
 mod unpack;
 
 pub use home::Home;
 pub use node::{Config, Node};
+pub use roster::read_node_file;

@@ -1,30 +1,33 @@
 //! Starting a node, and draining it.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::body::Body;
 use axum::routing::any;
-use axum::serve::ListenerExt;
-use tactus_controller::wire::Addresses;
+use hyper_util::service::TowerToHyperService;
 use tactus_controller::{Artifacts, Catalogue, Controller, api};
-use tactus_host::{Host, Policy, Role};
-use tactus_model::Class;
+use tactus_host::{Heirs, Host};
+use tactus_model::{BEST_EFFORT, NodeFile, STRICT};
 use tactus_pool::Launcher;
-use tactus_trigger::http::Reach;
-use tokio::net::{TcpListener, TcpSocket};
+use tactus_trigger::http::Door;
+use tokio::net::TcpListener;
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::timeout;
 
-use crate::class_loop::ClassLoop;
 use crate::home::Home;
+use crate::install::Installer;
 use crate::reconciler::{Books, Reconciler};
+use crate::roster::{CONTROL_CONNECTIONS, Roster, bind, read_node_file};
 
 /// Beyond the longest timeout, how long a drain waits for clients to take their replies.
 const DRAIN_GRACE: Duration = Duration::from_secs(5);
@@ -34,6 +37,8 @@ const DRAIN_GRACE: Duration = Duration::from_secs(5);
 pub struct Config {
     /// Where it keeps its state.
     pub home: Home,
+    /// Where its classes are described.
+    pub node_file: Option<PathBuf>,
     /// Where it serves every workflow.
     pub listen: SocketAddr,
     /// Where it serves the strict ones.
@@ -42,90 +47,80 @@ pub struct Config {
     pub control: SocketAddr,
 }
 
+impl Config {
+    /// The node file as it is now, with the ports of the built-in classes filled in.
+    pub(crate) fn read(&self, host: &Host) -> Result<NodeFile> {
+        let mut file = read_node_file(self.node_file.as_deref(), Some(host))?;
+        for (name, address) in [(BEST_EFFORT, self.listen), (STRICT, self.strict_listen)] {
+            file.classes.0.entry(name.into()).and_modify(|class| class.listen = Some(address));
+        }
+        Ok(file)
+    }
+}
+
 /// A node that serves.
 pub struct Node {
     reconciler: Arc<Reconciler>,
-    supervision: JoinHandle<io::Result<Infallible>>,
-    api: JoinHandle<io::Result<()>>,
+    helpers: JoinHandle<io::Result<Infallible>>,
+    api: JoinHandle<()>,
     stop_api: oneshot::Sender<()>,
     _lock: File,
 }
 
 impl Node {
-    /// Starts a node with all that was deployed in its home. It must run in the `tactus` binary,
-    /// which it starts again as its supervisor and workers.
+    /// Starts a node with all that was deployed in its home. It must run on the main thread of the
+    /// `tactus` binary, which it starts again as its helpers and workers.
     pub async fn start(config: Config) -> Result<Self> {
-        let Config { home, listen, strict_listen, control } = config;
+        let (home, host) = (config.home.clone(), Host::probe()?);
+        let file = config.read(&host)?;
         let lock = home.claim().with_context(|| format!("cannot use {}", home.path().display()))?;
-        let host = Host::probe()?;
         tactus_host::reserve_descriptors(&lock)?;
-        let (listen, strict_listen) =
-            (bind(listen, "listen")?, bind(strict_listen, "strict-listen")?);
-        let control = bind(control, "control")?;
-        let addresses = Addresses {
-            listen: url(&listen)?,
-            strict_listen: url(&strict_listen)?,
-            control: url(&control)?,
-        };
+        // If it was started under a real-time policy, that is not for the controller to keep.
+        host.ordinary().apply(None, Heirs::Inherit)?;
+        let (roster, listeners) = Roster::default().successor(file, &host).await?;
+        roster.put_in_force().await?;
+        let (control, control_url) = bind(config.control, "--control")?;
         let catalogue = Catalogue::open(&home.catalogue())
             .with_context(|| format!("cannot open {}", home.catalogue().display()))?;
         let artifacts = Artifacts::open(home.artifacts(), home.run())?;
 
-        let (launcher, supervise) = Launcher::new()?;
-        let supervision = tokio::spawn(supervise);
-        let mut loops = BTreeMap::new();
-        for (class, policy) in
-            [(Class::BestEffort, Policy::Other), (Class::Strict, host.realtime(Role::Loop))]
-        {
-            loops.insert(class, ClassLoop::start(class.to_string(), policy).await?);
-        }
-        let reconciler = Arc::new(Reconciler {
-            home: home.clone(),
-            host,
-            launcher,
-            artifacts: artifacts.clone(),
-            addresses: addresses.clone(),
-            loops,
-            books: Books::default(),
-        });
+        let (launcher, helpers) = Launcher::new(&host)?;
+        let helpers = spawn_local(helpers);
+        let installer = Installer::new(home.clone(), artifacts.clone(), launcher, host.ordinary());
+        let roster = Arc::new(roster);
+        let books = Mutex::new(Books { roster: roster.clone(), workflows: Default::default() });
+        let reconciler = Arc::new(Reconciler { config, host, installer, control_url, books });
         let controller = Controller::start(catalogue, artifacts, reconciler.clone()).await;
-        let (general, strict) =
-            (&reconciler.loops[&Class::BestEffort], &reconciler.loops[&Class::Strict]);
-        general.open(listen.into_std()?, Reach::EveryClass).await;
-        strict.open(strict_listen.into_std()?, Reach::OwnClass).await;
+        roster.open(listeners).await?;
 
         // So that one address and the token are all that the CLI needs.
-        let mailbox = general.mailbox.clone();
+        let mailbox = roster.classes[BEST_EFFORT].the_loop.mailbox.clone();
         let invoke = any(async move |request: axum::extract::Request| {
             mailbox.forward(request).await.map(Body::from)
         });
         let own = axum::Router::new().route("/invoke/{*target}", invoke);
-        home.announce(&addresses.control)?;
-        let router = api::router(controller, addresses, home.token()?, own);
+        let router = api::router(controller, home.token()?, own);
+        let door = Door {
+            listener: TcpListener::from_std(control)?,
+            limit: Rc::new(Cell::new(CONTROL_CONNECTIONS)),
+        };
         let (stop_api, stopped) = oneshot::channel();
-        let control = control.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let server = axum::serve(control, router).with_graceful_shutdown(async {
-            let _ = stopped.await;
-        });
-        let api = tokio::spawn(server.into_future());
-        Ok(Self { reconciler, supervision, api, stop_api, _lock: lock })
-    }
-
-    /// Where it listens.
-    pub fn addresses(&self) -> &Addresses {
-        &self.reconciler.addresses
+        let api = spawn_local(door.serve(TowerToHyperService::new(router), stopped));
+        home.announce(&reconciler.control_url)?;
+        Ok(Self { reconciler, helpers, api, stop_api, _lock: lock })
     }
 
     /// Waits until the node cannot go on, and says why.
     pub async fn failure(&mut self) -> anyhow::Error {
-        let Err(error) = (&mut self.supervision).await.unwrap_or_else(|error| Err(error.into()));
-        anyhow::Error::from(error).context("cannot start the supervisor")
+        let Err(error) = (&mut self.helpers).await.unwrap_or_else(|error| Err(error.into()));
+        anyhow::Error::from(error).context("cannot keep the supervisor and the watchdog running")
     }
 
     /// Takes no new request, answers those in progress, and lets the workers run their stop hooks.
     pub async fn drain(self) {
         drop(self.stop_api);
-        let closing: Vec<_> = self.reconciler.loops.values().map(ClassLoop::close).collect();
+        let roster = self.reconciler.roster();
+        let closing: Vec<_> = roster.classes.values().map(|class| class.the_loop.close()).collect();
         let drained = async {
             for closed in closing {
                 closed.await;
@@ -133,28 +128,8 @@ impl Node {
             let _ = self.api.await;
         };
         let limit = self.reconciler.longest_timeout() + DRAIN_GRACE;
-        let _ = tokio::time::timeout(limit, drained).await;
+        let _ = timeout(limit, drained).await;
         // A client that stalls in mid-request keeps its version alive, but not the node.
-        let _ = tokio::time::timeout(limit + DRAIN_GRACE, self.reconciler.retire_all()).await;
+        let _ = timeout(limit + DRAIN_GRACE, self.reconciler.retire_all()).await;
     }
-}
-
-fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        // The usual 128 would drop connections that arrive in a burst.
-        socket.listen(4096)
-    };
-    bind().with_context(|| format!("cannot listen on {address} (choose another with --{flag})"))
-}
-
-/// Where a client on this machine reaches `listener`.
-fn url(listener: &TcpListener) -> io::Result<String> {
-    let mut address = listener.local_addr()?;
-    if address.ip().is_unspecified() {
-        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-    }
-    Ok(format!("http://{address}"))
 }

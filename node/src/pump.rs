@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use tactus_engine::{Engine, Finished};
 use tactus_host::Linger;
-use tactus_model::{Failure, Plan, RunId};
+use tactus_model::{Cause, Failure, Plan, RunId};
 use tactus_mom::{Admission, Broker, Event, Report};
-use tactus_pool::{Pools, Signals, Turn};
+use tactus_pool::{Health, Pools, Signals, Turn};
 use tactus_telemetry::Counters;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::sleep_until;
 
 use crate::journal::Journal;
@@ -32,7 +32,7 @@ pub(crate) struct State {
     pub engine: Engine<Caller>,
     pub broker: Broker,
     pub retired: bool,
-    /// Taken to wake the pump, so that it is empty whenever the pump has something to do.
+    /// Taken to wake the pump, so that a batch of requests wakes it once.
     pub sleeping: Option<Waker>,
 }
 
@@ -49,14 +49,13 @@ pub(crate) struct Pump {
     pub signals: Signals,
     pub counters: Arc<Counters>,
     pub journal: Journal,
-    pub warmed: Option<oneshot::Sender<Result<(), String>>>,
+    pub health: watch::Sender<Health>,
     pub reports: Vec<Report>,
     pub next_trim: Option<Instant>,
 }
 
 impl Pump {
-    pub async fn run(mut self, state: Rc<RefCell<State>>) {
-        let mut linger = Linger::default();
+    pub async fn run(mut self, state: Rc<RefCell<State>>, mut linger: Linger) {
         let mut timer = pin!(sleep_until(Instant::now().into()));
         loop {
             let now = Instant::now();
@@ -78,10 +77,13 @@ impl Pump {
             {
                 timer.as_mut().reset(next.into());
             }
-            let mut asleep = false;
+            // Whatever wakes the task is worth a turn: a request, a permit, a worker or the time.
+            let mut polled = false;
             poll_fn(|cx| {
-                let waker = state.borrow_mut().sleeping.replace(cx.waker().clone());
-                let woken = std::mem::replace(&mut asleep, true) && waker.is_none();
+                let mut state = state.borrow_mut();
+                state.sleeping = Some(cx.waker().clone());
+                state.broker.set_waker(cx.waker());
+                let woken = std::mem::replace(&mut polled, true);
                 let signalled = self.signals.poll(cx).is_ready();
                 let due = next.is_some() && timer.as_mut().poll(cx).is_ready();
                 if woken || signalled || due { Poll::Ready(()) } else { Poll::Pending }
@@ -98,20 +100,20 @@ impl Pump {
         self.pools.collect(&mut self.signals, &mut turn);
         loop {
             for report in turn.reports.drain(..) {
-                self.finish(engine.settle(now, report, turn.broker));
+                engine.settle(now, report, turn.broker);
             }
-            while let Some(run) = engine.expire(now, turn.broker, |ticket, stage, broker| {
+            engine.expire(now, turn.broker, |ticket, stage, broker| {
                 let mut turn = Turn { now, broker, reports: turn.reports, next: None };
                 self.pools.stop(ticket, stage, &mut turn)
-            }) {
-                self.finish(Some(run));
-            }
+            });
+            engine.finished().for_each(|run| self.answer(run));
             self.pools.deal(*retired && engine.is_idle(), &mut turn);
             if turn.reports.is_empty() {
                 break;
             }
         }
-        engine.next_timeout().into_iter().for_each(|timeout| turn.wake_at(timeout));
+        engine.next_expiry(turn.broker).into_iter().for_each(|time| turn.wake_at(time));
+        self.counters.waiting.set(turn.broker.waiting() as u64);
         self.trim(&mut turn);
         let next = turn.next;
         self.reports = reports;
@@ -119,18 +121,13 @@ impl Pump {
         next
     }
 
-    fn finish(&self, run: Option<Finished<Caller>>) {
-        let Some(Finished { caller, result, late }) = run else { return };
-        if late {
-            self.counters.late.increment();
-        }
-        match &result {
-            Ok(_) => self.counters.succeeded.increment(),
-            Err(Failure { stage, detail, .. }) => {
-                self.counters.failed.increment();
-                let stage = &self.plan.stages[stage.unwrap_or(0)].name;
-                self.journal.note(stage, format!("run {} failed: {detail}", caller.run));
-            }
+    fn answer(&self, Finished { caller, result }: Finished<Caller>) {
+        // Refusals come in floods, and are only counted.
+        if let Err(Failure { cause, stage, detail }) = &result
+            && !matches!(cause, Cause::Busy { .. })
+        {
+            let stage = &self.plan.stages[stage.unwrap_or(0)].name;
+            self.journal.note(stage, format!("run {} failed: {detail}", caller.run));
         }
         // The caller may have gone.
         drop(caller.reply.send(result));
@@ -149,12 +146,9 @@ impl Pump {
         for (gauge, size) in self.counters.workers.iter().zip(self.pools.sizes()) {
             gauge.set(size as u64);
         }
-        if self.warmed.is_some()
-            && let Some(outcome) = self.pools.warmed()
-            && let Some(warmed) = self.warmed.take()
-        {
-            // Nobody waits for a version that is restored at start.
-            let _ = warmed.send(outcome);
+        self.counters.cpu.set(self.pools.cpu_time().as_nanos() as u64);
+        if let Some(health) = self.pools.new_health() {
+            self.health.send_replace(health);
         }
     }
 

@@ -1,84 +1,71 @@
 //! Makes the loops serve what the catalogue says: prepare a version, switch to it, retire the old.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tactus_controller::wire::{Addresses, Logs};
-use tactus_controller::{Artifacts, Deployed, Status};
+use anyhow::{Context, anyhow};
+use tactus_controller::wire::{self, Logs};
+use tactus_controller::{Deployed, Status};
 use tactus_host::Host;
-use tactus_model::{Class, Function, Plan, StageId};
-use tactus_pool::{Launcher, Site, worker_policy};
-use tactus_telemetry::Counters;
-use tokio::sync::{oneshot, watch};
-use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::class_loop::{ClassLoop, Target};
-use crate::deployment::Assignment;
-use crate::home::Home;
-use crate::journal::{Journal, SharedLog};
-use crate::unpack;
+use crate::class_loop::Target;
+use crate::install::{Installed, Installer, Trial};
+use crate::journal::SharedLog;
+use crate::node::Config;
+use crate::roster::Roster;
 
 /// How long a failed deploy waits for its workers' last words, and how many it shows.
 const LAST_WORDS: (Duration, usize) = (Duration::from_secs(2), 20);
 
 pub(crate) struct Reconciler {
-    pub home: Home,
+    pub config: Config,
     pub host: Host,
-    pub launcher: Launcher,
-    pub artifacts: Artifacts,
-    pub addresses: Addresses,
-    pub loops: BTreeMap<Class, ClassLoop>,
-    pub books: Books,
+    pub installer: Installer,
+    pub control_url: String,
+    pub books: Mutex<Books>,
 }
 
 /// What the reconciler has done so far.
-#[derive(Default)]
 pub(crate) struct Books {
-    workflows: Mutex<HashMap<String, Entry>>,
-    installs: AtomicU64,
-    /// Each install holds a receiver until its workers and its folder are gone.
-    alive: watch::Sender<()>,
+    pub roster: Arc<Roster>,
+    pub workflows: HashMap<String, Entry>,
 }
+
+/// Or why the stored version cannot serve.
+type Serving = Result<Arc<Installed>, String>;
 
 #[derive(Default)]
-struct Entry {
+pub(crate) struct Entry {
     log: SharedLog,
-    prepared: Option<Installed>,
-    /// Or why the stored version cannot.
-    serving: Option<Result<Installed, String>>,
-}
-
-/// A version that a loop hosts.
-struct Installed {
-    id: u64,
-    deployed: Deployed,
-    counters: Arc<Counters>,
-    warmed: oneshot::Receiver<Result<(), String>>,
-    gone: JoinHandle<()>,
-}
-
-impl Installed {
-    fn is(&self, desired: Option<&Deployed>) -> bool {
-        desired.is_some_and(|desired| Arc::ptr_eq(&desired.version, &self.deployed.version))
-    }
+    prepared: Option<Arc<Installed>>,
+    serving: Option<Serving>,
 }
 
 impl tactus_controller::Node for Reconciler {
     async fn prepare(&self, deployed: &Deployed) -> Result<(), String> {
-        let log = self.entry(&deployed.plan.name, |entry| entry.log.clone());
+        let name = &deployed.plan.name;
+        let (log, old) = self.entry(name, |entry| (entry.log.clone(), entry.serving.clone()));
         let before = log.lock().written();
-        let mut installed = self.install(deployed).await?;
-        let Ok(Err(mut why)) = (&mut installed.warmed).await else {
-            self.entry(&deployed.plan.name, |entry| entry.prepared = Some(installed));
+        let installed = self.install(deployed, Trial::Run).await?;
+        // A singleton cannot warm up beside another version. So requests go to the new one at
+        // once, and wait there while the old one ends its runs and exits.
+        let old = old.and_then(Result::ok).map(|old| old.deployed.clone());
+        let handover = old.filter(|old| old.plan.singleton || deployed.plan.singleton);
+        if handover.is_some() {
+            self.switch(name, Some(Ok(installed.clone()))).await;
+        }
+        let Err(mut why) = installed.warmed().await else {
+            self.entry(name, |entry| entry.prepared = Some(installed));
             return Ok(());
         };
-        self.release(&installed);
-        let _ = timeout(LAST_WORDS.0, installed.gone).await;
+        let mut gone = installed.gone.clone();
+        drop(installed);
+        if let Some(old) = handover {
+            self.switch(name, Some(self.install(&old, Trial::Skip).await)).await;
+        }
+        let _ = timeout(LAST_WORDS.0, gone.changed()).await;
         let log = log.lock();
         let lines: Vec<_> =
             log.after(before).filter(|line| line.version == deployed.version.number).collect();
@@ -89,160 +76,151 @@ impl tactus_controller::Node for Reconciler {
     }
 
     async fn reconcile(&self, name: &str, desired: Option<Deployed>) {
-        let (prepared, settled) = self.entry(name, |entry| {
-            let serves = |serving: &Installed| serving.is(desired.as_ref());
-            (entry.prepared.take(), entry.serving.iter().flatten().any(serves))
-        });
-        let prepared = prepared.filter(|prepared| {
-            let wanted = prepared.is(desired.as_ref());
-            if !wanted {
-                self.release(prepared);
-            }
-            wanted
-        });
-        if settled {
-            return;
-        }
-        let next = match (prepared, &desired) {
-            (Some(prepared), _) => Some(Ok(prepared)),
-            (None, Some(desired)) => Some(self.install(desired).await),
+        let (prepared, serving) =
+            self.entry(name, |entry| (entry.prepared.take(), entry.serving.clone()));
+        let mut at_hand = prepared.into_iter().chain(serving.into_iter().flatten());
+        let next = match (at_hand.find(|installed| installed.is(desired.as_ref())), &desired) {
+            (Some(installed), _) => Some(Ok(installed)),
+            (None, Some(desired)) => Some(self.install(desired, Trial::Skip).await),
             (None, None) => None,
         };
-        self.switch(name, next.as_ref()).await;
-        let old = self.entry(name, |entry| std::mem::replace(&mut entry.serving, next));
-        old.iter().flatten().for_each(|old| self.release(old));
+        self.switch(name, next).await;
         if desired.is_none() {
-            self.workflows().remove(name);
+            self.books().workflows.remove(name);
         }
     }
 
-    fn status(&self, plan: &Plan) -> Status {
-        let workflows = self.workflows();
-        let serving = workflows.get(&plan.name).and_then(|entry| entry.serving.as_ref());
-        let strict = plan.class == Class::Strict;
-        let address = if strict { &self.addresses.strict_listen } else { &self.addresses.listen };
-        Status {
-            url: format!("{address}/invoke/{}", plan.name),
-            policies: plan.segments.iter().map(|s| worker_policy(self.host, s.class)).collect(),
-            counts: serving
-                .into_iter()
-                .flatten()
-                .map(|s| s.counters.read())
-                .next()
-                .unwrap_or_default(),
-            shortfall: self.host.remedy().filter(|_| strict),
-            unavailable: serving.and_then(|serving| serving.as_ref().err().cloned()),
+    fn status(&self, deployed: &Deployed) -> Status {
+        let (roster, plan) = (self.roster(), &deployed.plan);
+        let url = format!("{}/invoke/{}", roster.url(&plan.class.value), plan.name);
+        let status = Status { url, shortfall: roster.shortfall(plan), ..Status::default() };
+        match self.serving(&plan.name) {
+            Some(Ok(installed)) if installed.is(Some(deployed)) => {
+                let workers = installed.counters.workers.iter().map(|count| count.get());
+                let segments = installed.schedules.iter().cloned().zip(workers).collect();
+                Status {
+                    segments,
+                    runs: installed.counters.read(),
+                    unavailable: installed.fault(),
+                    ..status
+                }
+            }
+            other => Status { unavailable: other.and_then(Result::err), ..status },
         }
     }
 
     fn logs(&self, name: &str, after: u64) -> Logs {
-        let Some(log) = self.workflows().get(name).map(|entry| entry.log.clone()) else {
-            return Logs::default();
-        };
+        let log =
+            self.books().workflows.get(name).map(|entry| entry.log.clone()).unwrap_or_default();
         let log = log.lock();
         // A reader that is ahead was reading the log of an earlier node.
         let after = if after > log.written() { 0 } else { after };
         Logs { lines: log.after(after).cloned().collect(), next: log.written() }
     }
+
+    fn describe(&self) -> wire::Node {
+        self.roster().describe(self.control_url.clone())
+    }
+
+    async fn reload(&self, all: Vec<Deployed>) -> Result<(), String> {
+        self.change_roster(&all).await.map_err(|error| format!("{error:#}"))?;
+        // A worker's threads and children have its schedule too, so it is replaced, not changed.
+        let roster = self.roster();
+        for deployed in all {
+            let (name, postings) = (deployed.plan.name.clone(), roster.postings(&deployed));
+            let schedules = postings.iter().flatten().map(|posting| &posting.schedule);
+            if self
+                .serving(&name)
+                .is_some_and(|now| now.is_ok_and(|now| now.schedules.iter().eq(schedules)))
+            {
+                continue;
+            }
+            // If it cannot start under its new schedule, `describe` shows the old one in force.
+            let _ = self.prepare(&deployed).await;
+            self.reconcile(&name, Some(deployed)).await;
+        }
+        Ok(())
+    }
 }
 
 impl Reconciler {
+    pub fn roster(&self) -> Arc<Roster> {
+        self.books().roster.clone()
+    }
+
     /// The longest that a run in progress may still take.
     pub fn longest_timeout(&self) -> Duration {
-        let workflows = self.workflows();
-        let serving = workflows.values().flat_map(|entry| entry.serving.iter().flatten());
+        let books = self.books();
+        let serving = books.workflows.values().flat_map(|entry| entry.serving.iter().flatten());
         serving.map(|installed| installed.deployed.plan.timeout).max().unwrap_or_default()
     }
 
     /// Retires every workflow, and waits until their workers have stopped.
     pub async fn retire_all(&self) {
-        let names: Vec<String> = self.workflows().keys().cloned().collect();
+        let names: Vec<String> = self.books().workflows.keys().cloned().collect();
         for name in names {
             tactus_controller::Node::reconcile(self, &name, None).await;
         }
-        self.books.alive.closed().await;
+        self.installer.all_gone().await;
     }
 
-    /// Unpacks and compiles a version, and has its loop start workers.
-    async fn install(&self, deployed: &Deployed) -> Result<Installed, String> {
-        let Deployed { version, plan } = deployed.clone();
-        let id = self.books.installs.fetch_add(1, Relaxed);
-        let folder = self.home.run().join(format!("{}.{id}", plan.name));
-        let log = self.entry(&plan.name, |entry| entry.log.clone());
-        let (journal, write) = Journal::new(log, version.number);
-        let (leftover, alive) = (folder.clone(), self.books.alive.subscribe());
-        let gone = tokio::spawn(async move {
-            write.await;
-            let _ = spawn_blocking(move || unpack::remove(&leftover)).await;
-            drop(alive);
-        });
-
-        let (state, cache) = (self.home.state(&plan.name), self.home.cache(&plan.name));
-        let (artifacts, files, folders) =
-            (self.artifacts.clone(), folder.join("files"), [state.clone(), cache]);
-        let layout = spawn_blocking(move || {
-            folders.iter().try_for_each(fs::create_dir_all)?;
-            unpack::unpack(&version.bundle, &artifacts, &files)
-        });
-        let layout = layout.await.unwrap_or_else(|error| Err(error.into()));
-        let listener = journal.clone();
-        let site = Arc::new(Site {
-            plan: plan.clone(),
-            layout: layout.map_err(|error| format!("{error:#}"))?,
-            code: self.code(deployed),
-            scratch: folder.join("scratch"),
-            state,
-            host: self.host,
-            launcher: self.launcher.clone(),
-            listen: Box::new(move |output| listener.listen(output)),
-        });
-        site.compile().await?;
-
-        let counters = Arc::new(Counters::new(plan.segments.len()));
-        let (tell, warmed) = oneshot::channel();
-        let assignment = Assignment { site, counters: counters.clone(), journal, warmed: tell };
-        self.loops[&plan.class].host(id, assignment);
-        Ok(Installed { id, deployed: deployed.clone(), counters, warmed, gone })
+    /// Applies the node file to the classes, all of it or none.
+    async fn change_roster(&self, all: &[Deployed]) -> anyhow::Result<()> {
+        self.config.node_file.as_ref().context("the node was started without --config")?;
+        let old = self.roster();
+        let (new, listeners) = old.successor(self.config.read(&self.host)?, &self.host).await?;
+        for deployed in all.iter().filter(|deployed| old.postings(deployed).is_ok()) {
+            let name = &deployed.plan.name;
+            new.postings(deployed)
+                .map_err(|why| anyhow!("workflow `{name}` could not run: {why}"))?;
+        }
+        if let Err(error) = new.put_in_force().await {
+            old.put_in_force().await?;
+            return Err(error);
+        }
+        let new = Arc::new(new);
+        self.books().roster = new.clone();
+        // New loops have no routes yet.
+        for Deployed { plan, .. } in all {
+            self.switch(&plan.name, self.serving(&plan.name)).await;
+        }
+        old.close_all_but(&new);
+        Ok(new.open(listeners).await?)
     }
 
-    /// Where each WASM stage's machine code is cached: under the digest of its module.
-    fn code(&self, Deployed { version, plan }: &Deployed) -> BTreeMap<StageId, PathBuf> {
-        let code = |(id, stage): (StageId, &tactus_model::Stage)| {
-            let Function::Wasm(path) = &stage.function.value else { return None };
-            let digest = &version.bundle.file(path)?.digest;
-            Some((id, self.home.cache(&plan.name).join(digest.to_string())))
-        };
-        plan.stages.iter().enumerate().filter_map(code).collect()
+    async fn install(&self, deployed: &Deployed, trial: Trial) -> Serving {
+        let log = self.entry(&deployed.plan.name, |entry| entry.log.clone());
+        self.installer.install(deployed, &self.roster(), log, trial).await.map(Arc::new)
     }
 
-    /// The owner learns first, so that no request is passed to a loop that would pass it back.
-    async fn switch(&self, name: &str, next: Option<&Result<Installed, String>>) {
-        let owner =
-            next.into_iter().flatten().next().map(|next| (next.deployed.plan.class, next.id));
-        let others = match (owner, next) {
-            (Some((class, id)), _) => {
-                self.loops[&class].route(name, Target::Hosted(id)).await;
-                Target::Elsewhere(self.loops[&class].mailbox.clone())
+    /// Sends new requests to `next`, and lets go of what served before.
+    async fn switch(&self, name: &str, next: Option<Serving>) {
+        let (owner, others) = match &next {
+            Some(Ok(next)) => {
+                // The owner learns first, so that no loop passes a request to one that passes it back.
+                next.owner.route(name, Target::Hosted(next.id)).await;
+                (Some(next.owner.clone()), Target::Elsewhere(next.owner.mailbox.clone()))
             }
-            (None, Some(Err(why))) => Target::Unavailable(why.clone()),
-            (None, _) => Target::Nowhere,
+            Some(Err(why)) => (None, Target::Unavailable(why.clone())),
+            None => (None, Target::Nowhere),
         };
-        for (class, other) in &self.loops {
-            if owner.is_none_or(|(owner, _)| owner != *class) {
-                other.route(name, others.clone()).await;
+        for class in self.roster().classes.values() {
+            if owner.as_ref().is_none_or(|owner| !Arc::ptr_eq(owner, &class.the_loop)) {
+                class.the_loop.route(name, others.clone()).await;
             }
         }
+        self.entry(name, |entry| entry.serving = next);
     }
 
-    fn release(&self, installed: &Installed) {
-        self.loops[&installed.deployed.plan.class].release(installed.id);
+    fn serving(&self, name: &str) -> Option<Serving> {
+        self.books().workflows.get(name)?.serving.clone()
     }
 
-    fn workflows(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
-        self.books.workflows.lock().unwrap_or_else(PoisonError::into_inner)
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn entry<T>(&self, name: &str, change: impl FnOnce(&mut Entry) -> T) -> T {
-        change(self.workflows().entry(name.to_owned()).or_default())
+        change(self.books().workflows.entry(name.to_owned()).or_default())
     }
 }

@@ -110,11 +110,12 @@ fn list_and_describe_show_what_serves() {
         "deadline = '1m'",
         &["spawn = ['cat']", "spawn = ['cat']\nisolate = true\ntimeout = '20s'"],
     );
-    node.call("").bytes();
     let shown = node.cli(&["list"]).ok() + "\n" + &node.cli(&["describe", "w"]).ok();
     let (before, after) = shown.split_once("deployed ").unwrap();
     let timeless = format!("{before}deployed TIME{}", &after[20..]);
-    insta::assert_snapshot!(timeless.replace(&node.listen, "http://NODE"));
+    insta::assert_snapshot!(
+        timeless.replace(&node.listen, "http://NODE").replace(" at nice 10", "")
+    );
 }
 
 #[test]

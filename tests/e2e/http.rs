@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
 
-use crate::harness::{Kind, Node, eventually, noise, probe, run, send};
+use crate::harness::{Kind, Node, noise, probe, run, send};
 
 #[test]
 fn http2_carries_bodies_and_attributes() {
@@ -84,7 +84,7 @@ fn a_body_that_breaks_off_starts_no_run() {
 }
 
 #[test]
-fn callers_cannot_fill_the_arena() {
+fn slow_senders_hold_up_no_one() {
     let node = Node::with("max_body = '256MiB'", &[&probe(Kind::Dlf)]);
     let announce = |_| {
         let mut stream = TcpStream::connect(&node.listen["http://".len()..]).unwrap();
@@ -94,10 +94,6 @@ fn callers_cannot_fill_the_arena() {
         stream.read_exact(&mut [0; 25]).unwrap();
         stream
     };
-    let uploads: Vec<_> = (0..4).map(announce).collect();
-    let refused = node.post("", "x");
-    assert_eq!(refused.header("retry-after"), ["1"]);
-    refused.problem(429, "1.0 GiB");
-    drop(uploads);
-    eventually("there is room again", || node.post("", "x").status == 200);
+    let _uploads: Vec<_> = (0..40).map(announce).collect();
+    assert_eq!(node.post("", "x").text(), "x");
 }

@@ -2,9 +2,11 @@
 #![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the failure")]
 
 mod api;
+mod classes;
 mod cli;
 mod deploys;
 mod examples;
+#[path = "../harness/mod.rs"]
 mod harness;
 mod http;
 mod kinds;
@@ -12,5 +14,7 @@ mod loading;
 mod mistakes;
 mod pools;
 mod processes;
+mod queues;
 mod sdk;
+mod singleton;
 mod strict;

@@ -26,6 +26,11 @@ fn each_mistake_gets_its_line_its_cause_and_a_remedy() {
         top("colour = \"red\""),
         top("name = \"again\""),
         top("qos = \"best_effort\""),
+        top("rate = \"500\""),
+        top("queue = { order = \"random\" }"),
+        top("max_body = \"2MB\"\nqueue = { bytes = \"1MB\" }"),
+        top("require = [\"real-time\"]"),
+        top("singleton = true\nwarm = 0"),
         top("timeout = 30"),
         top("timeout = \"0s\""),
         top("max_body = \"16 megs\""),
@@ -52,6 +57,31 @@ fn each_mistake_gets_its_line_its_cause_and_a_remedy() {
         let check = node.cli(&["check", "workflow.toml"]);
         shown += &format!("{}\n", check.stderr);
         check.fails_with(&[]);
+    }
+    insta::assert_snapshot!(shown);
+}
+
+#[test]
+fn so_does_each_mistake_in_a_node_file() {
+    let node = Node::stopped();
+    let mut shown = String::new();
+    for keys in [
+        "",
+        "polcy = \"rr\"",
+        "policy = \"round-robin\"",
+        "policy = \"rr\"",
+        "policy = \"fifo\"\npriority = 99",
+        "policy = \"idle\"\npriority = 5",
+        "policy = \"deadline\"\nruntime = \"2ms\"",
+        "policy = \"deadline\"\nruntime = \"2ms\"\nperiod = \"1ms\"",
+        "policy = \"deadline\"\ncpus = [0]",
+        "policy = \"batch\"\ncpus = []",
+        "policy = \"batch\"\nlisten = \"8082\"",
+    ] {
+        node.write("node.toml", format!("[class.control]\n{keys}\n"));
+        let up = node.cli(&["up", "--config", "node.toml"]);
+        shown += &format!("{}\n", up.stderr);
+        up.fails_with(&[]);
     }
     insta::assert_snapshot!(shown);
 }

@@ -77,7 +77,7 @@ fn crashes_and_hangs_under_load_cost_only_their_own_runs() {
 
 #[test]
 fn killed_workers_and_a_killed_supervisor_are_replaced() {
-    let node = Node::with("", &[&probe(Kind::Dlf)]);
+    let node = Node::with("warm = 1", &[&probe(Kind::Dlf)]);
     for victim in ["tactus worker", "tactus supervisor", "tactus worker"] {
         let worker = node.workers()[0];
         kill(node.processes(victim)[0], Signal::KILL);
@@ -93,6 +93,7 @@ fn a_worker_that_cannot_start_gives_503_until_one_can() {
     node.put_state("refuse");
     node.call("/crash").problem(502, "signal");
     assert_eq!(node.call("").problem(503, "`tactus_init` returned 4")["stage"], "s1");
+    assert!(node.describe()["unavailable"].as_str().unwrap().contains("returned 4"));
     std::fs::remove_file(node.home("state/w/refuse")).unwrap();
     eventually("it serves again", || node.call("").status == 200);
 }

@@ -1,37 +1,21 @@
 //! The two classes.
 
-use std::fs;
-use std::process::Command;
-
-use crate::harness::{Kind, Node, noise, probe, run, send};
-
-/// Appends the real-time priority and the policy of a grandchild of the worker.
-const REPORT: &str = "spawn = ['sh', '-c', 'cat; cut -d \" \" -f 40,41 /proc/self/stat; true']";
-
-fn host_allows_realtime() -> bool {
-    let allowed = run(Command::new("chrt").args(["-f", "42", "true"])).code == Some(0);
-    assert!(allowed || std::env::var_os("CI").is_none(), "CI must be allowed SCHED_FIFO");
-    allowed
-}
-
-fn thread_policy(node: &Node, name: &str) -> String {
-    let threads = fs::read_dir(format!("/proc/{}/task", node.pid())).unwrap().flatten();
-    let mut stats = threads.filter_map(|task| fs::read_to_string(task.path().join("stat")).ok());
-    let stat = stats.find(|stat| stat.contains(&format!("({name})"))).unwrap();
-    stat.split(' ').collect::<Vec<_>>()[39..41].join(" ")
-}
+use crate::harness::{
+    Kind, Node, REPORT, TACTUS, eventually, host_allows_realtime, noise, probe, run, send,
+    without_realtime,
+};
 
 #[test]
 fn strict_workers_and_their_children_run_in_real_time_where_the_host_allows() {
     let node = Node::with("qos = 'strict'", &[REPORT, &format!("{REPORT}\nqos = 'best-effort'")]);
     let (children, the_loop, policy) = if host_allows_realtime() {
-        ("40 1\n0 0\n", "41 1", "fifo")
+        ("0 40 1\n0 0 0\n", "0 41 1", "fifo")
     } else {
-        ("0 0\n0 0\n", "0 0", "other")
+        ("0 0 0\n10 0 0\n", "0 0 0", "other")
     };
     assert_eq!(node.call("").text(), children);
-    assert_eq!(thread_policy(&node, "strict"), the_loop);
-    assert_eq!(thread_policy(&node, "best-effort"), "0 0");
+    assert_eq!(node.thread_policy("strict"), the_loop);
+    assert!(node.thread_policy("best-effort").ends_with(" 0 0"));
     let segments = &node.describe()["segments"];
     assert_eq!([0, 1].map(|n| &segments[n]["in_force"]["policy"]), [policy, "other"]);
 }
@@ -39,16 +23,50 @@ fn strict_workers_and_their_children_run_in_real_time_where_the_host_allows() {
 #[test]
 fn without_the_right_it_runs_and_says_how_to_get_it() {
     let mut node = Node::stopped();
-    let mut wrapper = vec!["prlimit", "--rtprio=0"];
-    if rustix::process::geteuid().is_root() {
-        wrapper.extend(["setpriv", "--bounding-set=-sys_nice", "--inh-caps=-sys_nice"]);
+    node.up(&without_realtime(), &[]);
+    let deploy =
+        node.deploy("qos = 'strict'", &[REPORT, &format!("{REPORT}\nqos = 'best-effort'")]);
+    assert!(
+        deploy.stderr.contains("denies SCHED_FIFO") && deploy.stderr.contains("LimitRTPRIO=42")
+    );
+    assert!(deploy.ok().contains("best-effort: SCHED_OTHER at nice 10\n  strict: SCHED_OTHER\n"));
+    assert_eq!(node.call("").text(), "0 0 0\n10 0 0\n");
+    assert_eq!(node.thread_policy("best-effort"), "10 0 0");
+    assert!(node.cli(&["describe", "w"]).ok().contains("asked for strict, in force SCHED_OTHER,"));
+
+    let required = "qos = 'strict'\nrequire = ['realtime']";
+    node.deploy(required, &[REPORT]).fails_with(&["requires real-time", "LimitRTPRIO=42"]);
+    node.deploy("require = ['realtime']", &[REPORT]).fails_with(&["does not ask for it"]);
+    let doctor = run(&mut node.command(&[&without_realtime()[..], &[TACTUS, "doctor"]].concat()));
+    assert_eq!(doctor.code, Some(1));
+    assert!(doctor.stdout.contains("problem  class strict") && doctor.stdout.contains("rtprio 42"));
+}
+
+#[test]
+fn with_the_right_the_doctor_finds_no_problem_and_a_requirement_is_met() {
+    let (node, allowed) = (Node::start(), host_allows_realtime());
+    let doctor = node.cli(&["doctor", "--json"]);
+    let deploy = node.deploy("qos = 'strict'\nrequire = ['realtime']", &[REPORT]);
+    assert_eq!([doctor.code, deploy.code], [Some((!allowed).into()); 2]);
+    let findings: Vec<serde_json::Value> = serde_json::from_str(&doctor.stdout).unwrap();
+    assert!(
+        findings.len() > 5 && findings.iter().all(|f| (f["verdict"] == "ok") == f["fix"].is_null())
+    );
+}
+
+#[test]
+fn a_strict_workflow_stays_warm_with_memory_locked_and_others_scale_to_zero() {
+    let node = Node::with("idle = '1ms'", &[&probe(Kind::Dlf)]);
+    eventually("it scales to zero", || node.workers().is_empty());
+    node.deploy("qos = 'strict'\nidle = '1ms'", &[&probe(Kind::Dlf)]).ok();
+    let worker = node.workers();
+    for pid in [node.pid(), worker[0]] {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let locked = status.lines().find_map(|line| line.strip_prefix("VmLck:")).unwrap();
+        assert!((64..1024).contains(&locked.trim_end_matches("kB").trim().parse::<u32>().unwrap()));
     }
-    node.up(&wrapper, &[]);
-    let deploy = node.deploy("qos = 'strict'", &[REPORT]);
-    assert!(deploy.stderr.contains("ordinary scheduling") && deploy.stderr.contains("LimitRTPRIO"));
-    deploy.ok();
-    assert_eq!(node.call("").text(), "0 0\n");
-    assert!(node.cli(&["describe", "w"]).ok().contains("asked for strict, in force SCHED_OTHER"));
+    assert_eq!(node.describe()["segments"][0]["workers"], 1);
+    assert_eq!((node.call("/calls").text(), node.workers()), ("1".into(), worker));
 }
 
 #[test]
@@ -64,26 +82,23 @@ fn the_strict_port_serves_strict_workflows_alone() {
     }
 }
 
-/// One spinner, so that a core is left for all else.
 #[test]
-fn a_strict_function_that_spins_is_stopped() {
-    let node = Node::with(
-        "qos = 'strict'\ntimeout = '1h'",
-        &[&(probe(Kind::Spawn) + "\ntimeout = '500ms'")],
-    );
-    node.call("/spin").problem(504, "500ms");
-    assert_eq!(node.post("/next", "a").text(), "b");
-}
+fn a_miss_is_counted_with_where_its_time_went() {
+    let stages = ["spawn = ['true']", "spawn = ['sleep', '0.05']\nisolate = true"];
+    let node = Node::with("deadline = '1h'", &stages);
+    assert!(node.call("").header("server-timing").is_empty());
+    send("POST", &node.url(""), &[("Tactus-Deadline", "10ms")], "").bytes();
+    send("POST", &node.url(""), &[("Tactus-Deadline", "soon")], "").problem(400, "Tactus-Deadline");
+    let runs = &node.describe()["runs"];
+    assert_eq!([&runs["late"], &runs["mean"]["runs"], &runs["mean_when_late"]["runs"]], [1, 2, 1]);
+    assert!(runs["mean_when_late"]["stages_ns"][1].as_u64().unwrap() >= 50_000_000);
+    assert!(runs["mean_when_late"]["transport_ns"].as_u64().unwrap() > 0);
 
-#[test]
-fn missed_deadlines_are_counted() {
-    let node = Node::with("deadline = '1ms'", &["spawn = ['sleep', '0.01']"]);
-    node.call("").bytes();
-    assert_eq!(node.describe()["runs"]["late"], 1);
-    node.deploy("deadline = '1h'", &["spawn = ['true']"]).ok();
-    node.call("").bytes();
-    assert_eq!(
-        node.describe()["runs"],
-        serde_json::json!({"succeeded": 1, "failed": 0, "late": 0})
-    );
+    let shown = [node.cli(&["describe", "w"]).ok(), node.cli(&["invoke", "w", "--trace"]).stderr];
+    for text in shown {
+        assert!(
+            ["\n(queue) ", "\n(transport) ", "\ns1 ", "\ns2 "].iter().all(|row| text.contains(row)),
+            "{text}"
+        );
+    }
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #ifndef VERSION
@@ -116,6 +117,14 @@ static int hold(const char *name) {
     return say(VERSION);
 }
 
+#ifndef __wasm__
+/* Computes for so many milliseconds of CPU time. */
+static int burn(long milliseconds) {
+    for (clock_t end = clock() + milliseconds * (CLOCKS_PER_SEC / 1000); clock() < end;) {}
+    return say("burnt");
+}
+#endif
+
 static int act(void) {
     static int calls;
     char text[32];
@@ -151,6 +160,9 @@ static int act(void) {
         set("content-type", "text/plain");
         return 0;
     }
+#ifndef __wasm__
+    ON("/burn") return burn(atol(query));
+#endif
 #ifndef COMMAND
     ON("/blank") return !tactus_output(e, atol(query));
     ON("/resize") {

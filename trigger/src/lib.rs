@@ -3,6 +3,8 @@
 
 pub mod http;
 
+use std::time::Duration;
+
 use tactus_model::{Failure, Plan, RunId};
 use tactus_mom::{Admission, Event};
 
@@ -14,6 +16,15 @@ pub trait Workflow: 'static {
     /// Where to put its events.
     fn admission(&self) -> &Admission;
 
-    /// Runs `event` to its end. Dropping the future abandons the run, unless it has begun.
-    fn submit(&self, run: RunId, event: Event) -> impl Future<Output = Result<Event, Failure>>;
+    /// Called when the admission has refused some bytes. True if it has made room to try again.
+    fn make_room(&self) -> bool;
+
+    /// Runs `event` to its end, within its own `deadline` if it has one. Dropping the future abandons
+    /// the run, unless it has begun.
+    fn submit(
+        &self,
+        run: RunId,
+        event: Event,
+        deadline: Option<Duration>,
+    ) -> impl Future<Output = Result<Event, Failure>>;
 }

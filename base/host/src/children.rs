@@ -3,13 +3,15 @@
 //! A subreaper inherits the orphans of its descendants. Killing its children again and again
 //! therefore reaches every one of them, whatever session or group it has moved to.
 
-use std::{fs, io};
+use std::io;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, set_child_subreaper,
     waitid, waitpid,
 };
+
+use crate::threads::Thread;
 
 /// Makes this process the parent of its descendants' orphans from now on, or stops that.
 pub fn adopt_orphans(adopt: bool) -> io::Result<()> {
@@ -22,8 +24,8 @@ pub fn list() -> io::Result<Vec<Pid>> {
     if matches!(waitid(WaitId::All, peek), Err(Errno::CHILD)) {
         return Ok(Vec::new());
     }
-    let pids = fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id()))?;
-    Ok(pids.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect())
+    let main = Thread { process: getpid(), id: getpid() };
+    main.children().ok_or_else(|| io::Error::other("this kernel lacks CONFIG_PROC_CHILDREN"))
 }
 
 /// Kills the children that are not to `keep`, and returns them. Once they have been reaped, their

@@ -4,10 +4,13 @@
 pub mod children;
 mod linger;
 mod load;
+mod memory;
 mod policy;
 mod probe;
+pub mod threads;
 
 pub use linger::Linger;
-pub use load::{cores, has_idle_core};
-pub use policy::{Policy, Role};
-pub use probe::{Host, reserve_descriptors};
+pub use load::{cores, cpu_time, cpu_time_of_children, runnable_threads};
+pub use memory::lock_stack;
+pub use policy::{Heirs, Policy, Schedule, cpus_of, pin};
+pub use probe::{Grant, Host, reserve_descriptors};

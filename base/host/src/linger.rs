@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::load::cores;
+use crate::policy::{Policy, Schedule};
 
 /// A yield that takes this long has handed a whole time slice to some busy program.
 const LOST_SLICE: Duration = Duration::from_micros(900);
@@ -15,15 +15,23 @@ const LONGEST_PENALTY: Duration = Duration::from_secs(1);
 ///
 /// It yields, where a plain spin would hold up the very thread that it waits for. But on a core
 /// that has other work, a yield costs milliseconds, and a sleeper would have preempted that work.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Linger {
+    useful: bool,
     suspended_until: Option<Instant>,
 }
 
 impl Linger {
+    /// For a thread with this schedule. On one core there is nothing to wait for but itself, and a
+    /// deadline thread that yields gives up the rest of its period.
+    pub fn under(schedule: &Schedule) -> Self {
+        let useful = schedule.cores() > 1 && !matches!(schedule.policy, Policy::Deadline { .. });
+        Self { useful, suspended_until: None }
+    }
+
     /// Lets any other thread have the core. False, at once, if the caller should sleep instead.
     pub fn pause(&mut self, now: Instant) -> bool {
-        if cores() == 1 || self.suspended_until.is_some_and(|until| now < until) {
+        if !self.useful || self.suspended_until.is_some_and(|until| now < until) {
             return false;
         }
         thread::yield_now();

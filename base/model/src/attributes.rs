@@ -4,7 +4,11 @@
 //! where it lies, nothing that a handler was given ever moves, and what the stages set is
 //! simply all that follows the trigger's entries.
 
+use std::time::Duration;
+
 use http::{HeaderName, HeaderValue, StatusCode, header};
+
+use crate::plan::StageId;
 
 /// The most bytes in the attributes of one event.
 pub const MAX_SIZE: usize = 128 << 10;
@@ -17,12 +21,13 @@ pub const WORKFLOW: &str = "workflow";
 pub const CONTENT_TYPE: &str = "content-type";
 /// Why a stage failed.
 pub const ERROR: &str = "error";
-/// In a traced run, one entry for each stage: its name, a space, and its time in nanoseconds.
+/// In a timed run, one entry for each stage: its id, a space, and its time in nanoseconds.
 pub const TIMING: &str = "tactus.timing";
 
 /// Whether a function may set `key`. The characters are those of an HTTP header's name.
 pub fn is_key(key: &[u8]) -> bool {
     !key.is_empty()
+        && !key.starts_with(b"tactus.")
         && key.iter().all(|c| c.is_ascii_alphanumeric() || b"._-!#$%&'*+^`|~".contains(c))
 }
 
@@ -91,6 +96,14 @@ pub fn entries(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 /// The current value of `key`. The byte after it is a NUL.
 pub fn get<'a>(encoded: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
     entries(encoded).filter(|(name, _)| *name == key).last().map(|(_, value)| value)
+}
+
+/// The stages that a timed run has been through, with their times.
+pub fn timings(encoded: &[u8]) -> impl Iterator<Item = (StageId, Duration)> {
+    entries(encoded).filter(|(key, _)| *key == TIMING.as_bytes()).filter_map(|(_, value)| {
+        let (stage, nanoseconds) = str::from_utf8(value).ok()?.split_once(' ')?;
+        Some((stage.parse().ok()?, Duration::from_nanos(nanoseconds.parse().ok()?)))
+    })
 }
 
 #[cfg(test)]

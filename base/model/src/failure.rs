@@ -5,8 +5,11 @@ use crate::plan::StageId;
 /// The kinds of failure that a caller can tell apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
-    /// There was no room for the run. Nothing of it was executed, unless a stage is named.
-    Busy,
+    /// There was no room or no time for the run. Nothing of it was executed, unless a stage is named.
+    Busy {
+        /// In how many seconds to try again.
+        retry_after: u64,
+    },
     /// A function returned an error or crashed.
     Failed,
     /// No worker could be started.
@@ -34,6 +37,6 @@ impl Failure {
 
     /// A run that was refused for want of room.
     pub fn busy(detail: impl Into<String>) -> Self {
-        Self { cause: Cause::Busy, stage: None, detail: detail.into() }
+        Self { cause: Cause::Busy { retry_after: 1 }, stage: None, detail: detail.into() }
     }
 }

@@ -7,23 +7,39 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, value};
 use toml::Spanned;
 
-use crate::plan::{Class, Library};
-use crate::units::{Size, Time};
+use crate::plan::{Library, Requirement};
+use crate::queue::{Full, Order};
+use crate::units::{Rate, Size, Time};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WorkflowFile {
     pub name: Spanned<String>,
-    #[serde(default)]
-    pub qos: Class,
+    pub qos: Option<Spanned<String>>,
     pub deadline: Option<Spanned<Time>>,
     pub timeout: Option<Spanned<Time>>,
     pub max_body: Option<Spanned<Size>>,
     pub concurrency: Option<Spanned<i64>>,
     pub warm: Option<Spanned<i64>>,
     pub idle: Option<Spanned<Time>>,
+    pub rate: Option<Rate>,
+    #[serde(default)]
+    pub queue: QueueTable,
+    #[serde(default)]
+    pub require: Vec<Requirement>,
+    pub singleton: Option<Spanned<bool>>,
     #[serde(default, deserialize_with = "stages")]
     pub stage: Vec<Spanned<StageTable>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields, expecting = "a table such as { depth = 100 }")]
+pub(crate) struct QueueTable {
+    pub depth: Option<Spanned<i64>>,
+    pub bytes: Option<Spanned<Size>>,
+    pub order: Option<Order>,
+    #[serde(default)]
+    pub full: Full,
 }
 
 /// Asks the type itself, so that there is no list to keep in step with it.
@@ -43,7 +59,7 @@ pub(crate) struct StageTable {
     #[serde(default)]
     pub env: BTreeMap<Spanned<String>, Spanned<String>>,
     pub build: Option<String>,
-    pub qos: Option<Spanned<Class>>,
+    pub qos: Option<Spanned<String>>,
     pub timeout: Option<Spanned<Time>>,
     #[serde(default)]
     pub isolate: bool,

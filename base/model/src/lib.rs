@@ -1,23 +1,29 @@
-//! The words that every other crate shares: a workflow file, the [`Plan`] made from it, the
+//! The words that every other crate shares: the node file, a workflow file, the [`Plan`] made from it, the
 //! [`Version`] that a deploy stores, an event's [`attributes`] and a run's [`Failure`].
 //! Nothing here does I/O.
 
 pub mod attributes;
 mod bundle;
+mod class;
 mod failure;
 mod file;
 mod mistake;
+mod node_file;
 mod plan;
 mod problem;
+mod queue;
 mod run;
 mod units;
 mod validate;
 
 pub use bundle::{Bundle, BundledFile, Digest, Layout, Version, normalize};
+pub use class::{BEST_EFFORT, Class, Classes, Limits, STRICT};
 pub use failure::{Cause, Failure};
-pub use mistake::Mistake;
-pub use plan::{Class, Function, Library, Located, Plan, Segment, Stage, StageId, Step};
+pub use mistake::{FileMistake, Mistake};
+pub use node_file::{NodeFile, parse_address};
+pub use plan::{Function, Library, Located, Plan, Requirement, Segment, Stage, StageId, Step};
 pub use problem::Problem;
+pub use queue::{Full, Order, Queue};
 pub use run::RunId;
-pub use units::{show_size, show_time};
+pub use units::{Rate, parse_time, show_size, show_time};
 pub use validate::{MAX_FILE_SIZE, is_name};

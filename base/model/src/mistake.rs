@@ -1,10 +1,11 @@
 //! What is wrong with a file, where, and what to do about it.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use crate::file::is_workflow_key;
 
-/// A fault in a workflow file.
+/// A fault in a workflow file or the node file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}")]
 pub struct Mistake {
@@ -23,8 +24,14 @@ impl Mistake {
     }
 
     /// The line of `source` that the mistake starts on, from 1.
-    pub fn line(&self, source: &str) -> usize {
+    fn line(&self, source: &str) -> usize {
         source.bytes().take(self.span.start).filter(|&byte| byte == b'\n').count() + 1
+    }
+
+    /// All of it in one line, for where the file cannot be shown.
+    pub fn in_a_line(&self, source: &str) -> String {
+        let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+        format!("line {}: {self}{help}", self.line(source))
     }
 
     /// The one of `known` that `word` is likely a slip for.
@@ -44,6 +51,18 @@ impl Mistake {
     }
 }
 
+/// A mistake, with the file that it is in.
+#[derive(Debug, thiserror::Error)]
+#[error("{}, {}", file.display(), mistake.in_a_line(text))]
+pub struct FileMistake {
+    /// What is wrong.
+    pub mistake: Mistake,
+    /// The file's path.
+    pub file: PathBuf,
+    /// Its content.
+    pub text: String,
+}
+
 impl From<toml::de::Error> for Mistake {
     fn from(error: toml::de::Error) -> Self {
         let span = error.span().unwrap_or_default();
@@ -51,7 +70,9 @@ impl From<toml::de::Error> for Mistake {
         // Serde reports an unknown name as text: "unknown field `a`, expected one of `b`, `c`".
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         match (message.split('`').next(), quoted.as_slice()) {
-            (Some("unknown field "), [word, ..]) if is_workflow_key(word) => {
+            (Some("unknown field "), [word, known @ ..])
+                if known.contains(&"spawn") && is_workflow_key(word) =>
+            {
                 let cause = format!("`{word}` is a key of the workflow, not of a stage");
                 Self::new(span, cause, "move it above the first [[stage]]")
             }

@@ -1,33 +1,24 @@
 //! A checked workflow, cut into the segments that workers run.
 
 use std::collections::BTreeMap;
-use std::fmt;
+
 use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::queue::Queue;
+use crate::units::Rate;
+
 /// A stage's place in [`Plan::stages`].
 pub type StageId = usize;
 
-/// A quality of service. A greater class is served first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Class {
-    /// Shares the machine with every other program.
-    #[default]
-    BestEffort,
-    /// Runs under real-time scheduling, where the host allows it.
-    Strict,
-}
-
-impl fmt::Display for Class {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::BestEffort => "best-effort",
-            Self::Strict => "strict",
-        })
-    }
+/// Something without which a workflow would rather not be deployed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Requirement {
+    /// Its class runs under the real-time policy that it asks for.
+    Realtime,
 }
 
 /// A value, and the bytes of the workflow file that gave it.
@@ -105,7 +96,7 @@ pub struct Stage {
     /// A shell command that makes its files.
     pub build: Option<String>,
     /// The workflow's class, or a lower one.
-    pub class: Class,
+    pub class: Located<String>,
     /// The longest that one call may take.
     pub timeout: Option<Duration>,
     /// Whether it has a process to itself.
@@ -120,7 +111,7 @@ pub struct Segment {
     /// Which stages.
     pub stages: Range<StageId>,
     /// The class that they share.
-    pub class: Class,
+    pub class: String,
     /// The process's own variables, which are those of its DLF stages.
     pub env: Option<BTreeMap<String, String>>,
 }
@@ -140,17 +131,25 @@ pub struct Plan {
     /// The name that callers use.
     pub name: String,
     /// The class of the loop that owns its runs.
-    pub class: Class,
+    pub class: Located<String>,
     /// Runs that take longer are counted as misses.
     pub deadline: Option<Duration>,
     /// Runs that take longer are stopped.
     pub timeout: Duration,
     /// The most bytes in any input or output.
     pub max_body: usize,
-    /// The most workers in each segment's pool.
-    pub concurrency: usize,
-    /// The workers that each pool keeps ready.
-    pub warm: usize,
+    /// The most runs at work at once.
+    pub concurrency: Option<usize>,
+    /// The most runs to accept.
+    pub rate: Option<Rate>,
+    /// How its events wait.
+    pub queue: Queue,
+    /// What it cannot do without.
+    pub require: Vec<Requirement>,
+    /// Whether each segment has exactly one worker, across versions too.
+    pub singleton: bool,
+    /// The workers that each pool keeps ready. By default that follows from the class.
+    pub warm: Option<usize>,
     /// How long the other workers wait for an event before they stop.
     pub idle: Duration,
     /// Never empty. The first starts the run.
@@ -163,6 +162,11 @@ impl Plan {
     /// Where a run goes once `stage` has succeeded. Workers and the engine both ask here.
     pub fn route(&self, stage: StageId) -> Step {
         if stage + 1 < self.stages.len() { Step::Stage(stage + 1) } else { Step::End }
+    }
+
+    /// The most workers in each segment's pool.
+    pub fn max_workers(&self) -> usize {
+        if self.singleton { 1 } else { self.concurrency.unwrap_or(self.warm.unwrap_or(0).max(64)) }
     }
 
     /// The stages of a segment.
@@ -181,13 +185,19 @@ pub(crate) fn cut(stages: &mut [Stage]) -> Vec<Segment> {
         match segments.last_mut() {
             Some(last)
                 if !(stage.isolate || after_isolated)
-                    && last.class == stage.class
+                    && last.class == stage.class.value
                     && (last.env.is_none() || env.is_none() || last.env == env) =>
             {
                 last.stages.end = id + 1;
                 last.env = last.env.take().or(env);
             }
-            _ => segments.push(Segment { stages: id..id + 1, class: stage.class, env }),
+            _ => {
+                segments.push(Segment {
+                    stages: id..id + 1,
+                    class: stage.class.value.clone(),
+                    env,
+                });
+            }
         }
         stage.segment = segments.len() - 1;
         after_isolated = stage.isolate;

@@ -20,6 +20,9 @@ pub struct Problem {
     /// The id of that run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
+    /// In how many seconds to try again.
+    #[serde(skip)]
+    pub retry_after: Option<u64>,
 }
 
 impl Problem {
@@ -29,7 +32,7 @@ impl Problem {
     /// A problem that concerns no run.
     pub fn new(status: http::StatusCode, detail: impl Into<String>) -> Self {
         let title = status.canonical_reason().unwrap_or_default().into();
-        Self { status: status.as_u16(), title, detail: detail.into(), stage: None, run: None }
+        Self { status: status.as_u16(), title, detail: detail.into(), ..Self::default() }
     }
 
     /// There is no workflow called `name`.
@@ -45,11 +48,10 @@ impl Problem {
         *response.status_mut() = self.status.try_into().unwrap_or(http::StatusCode::BAD_GATEWAY);
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(Self::CONTENT_TYPE));
-        match self.status {
-            401 => headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-            429 => headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1")),
-            _ => None,
-        };
+        if self.status == 401 {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        headers.extend(self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())));
         response
     }
 }

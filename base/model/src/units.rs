@@ -1,4 +1,4 @@
-//! Times and sizes as people write them.
+//! Times, sizes and rates as people write them.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -6,12 +6,48 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::de::{self, Deserialize, Deserializer};
+use serde::{Serialize, Serializer};
 
 /// A time such as `"500ms"`.
 pub(crate) struct Time(pub Duration);
 
 /// A number of bytes such as `"16MiB"`.
 pub(crate) struct Size(pub u64);
+
+/// So many events in so much time, such as `"500/s"` or `"3/100ms"`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rate {
+    /// How many.
+    pub events: u32,
+    /// In how long.
+    pub per: Duration,
+}
+
+impl Quantity for Rate {
+    const EXPECTED: &str = r#"a rate such as "500/s" or "20/min""#;
+
+    fn parse(text: &str) -> Option<Self> {
+        let (events, per) = text.split_once('/')?;
+        let per = parse_time(per).or_else(|| parse_time(&format!("1{}", per.trim())))?;
+        let events = events.trim().parse().ok().filter(|&events| events > 0)?;
+        (!per.is_zero()).then_some(Self { events, per })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.per.as_nanos() {
+            1_000_000_000 => write!(f, "{}/s", self.events),
+            _ => write!(f, "{}/{}", self.events, show_time(self.per)),
+        }
+    }
+}
+
+impl Serialize for Rate {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
 
 trait Quantity: Sized {
     const EXPECTED: &str;
@@ -22,7 +58,7 @@ impl Quantity for Time {
     const EXPECTED: &str = r#"a time with its unit, such as "500ms" or "2s""#;
 
     fn parse(text: &str) -> Option<Self> {
-        humantime::parse_duration(text).ok().map(Self)
+        parse_time(text).map(Self)
     }
 }
 
@@ -52,16 +88,20 @@ impl<Q: Quantity> de::Visitor<'_> for Visitor<Q> {
     }
 }
 
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Visitor(PhantomData))
-    }
+macro_rules! deserialize_as_quantity {
+    ($($quantity:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $quantity {
+            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                from.deserialize_any(Visitor(PhantomData))
+            }
+        }
+    )*};
 }
+deserialize_as_quantity!(Time, Size, Rate);
 
-impl<'de> Deserialize<'de> for Size {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Visitor(PhantomData))
-    }
+/// Reads a time such as `500ms`.
+pub fn parse_time(text: &str) -> Option<Duration> {
+    humantime::parse_duration(text).ok()
 }
 
 /// A size for a message: `64.0 MiB`.

@@ -1,21 +1,26 @@
 //! Turns the text of a workflow file into a [`Plan`], or says what is wrong with it.
 
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use toml::Spanned;
 
+use crate::class::BEST_EFFORT;
 use crate::file::{StageTable, WorkflowFile};
 use crate::mistake::Mistake;
-use crate::plan::{Class, Function, Library, Located, Plan, Stage, cut};
+use crate::plan::{Function, Library, Located, Plan, Stage, cut};
+use crate::queue::{Order, Queue};
 use crate::units::{Size, Time, show_size};
 
-/// The most bytes in a workflow file.
+/// The most bytes in a workflow file or the node file.
 pub const MAX_FILE_SIZE: usize = 1 << 20;
 const MAX_STAGES: usize = 1000;
 const MAX_NAME: usize = 63;
 const MAX_BODY: usize = 2 << 30;
+const MAX_QUEUE_BYTES: usize = 64 << 30;
 const MAX_WORKERS: usize = 1024;
 const MAX_ENV_SIZE: usize = 64 << 10;
 const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -32,11 +37,7 @@ pub fn is_name(text: &str) -> bool {
 impl Plan {
     /// Reads and checks a workflow file.
     pub fn parse(source: &str) -> Result<Self, Mistake> {
-        if source.len() > MAX_FILE_SIZE {
-            let cause = format!("the file is larger than {}", show_size(MAX_FILE_SIZE));
-            return Err(Mistake::new(0..0, cause, "move data into files that `files` names"));
-        }
-        let file: WorkflowFile = toml::from_str(source)?;
+        let file: WorkflowFile = read_toml(source)?;
         if file.stage.is_empty() {
             let help = "add a [[stage]] with a `name` and one of `dlf`, `wasm` and `spawn`";
             return Err(Mistake::new(file.name.span(), "the workflow has no stage", help));
@@ -45,28 +46,59 @@ impl Plan {
             let cause = format!("the workflow has more than {MAX_STAGES} stages");
             return Err(Mistake::new(extra.span(), cause, "split it into several workflows"));
         }
+        let usual = Located { value: BEST_EFFORT.to_owned(), span: file.name.span() };
+        let class = file.qos.map_or(usual, |qos| locate(qos, identity));
         let mut stages = Vec::new();
         for table in file.stage {
-            stages.push(stage(table.into_inner(), file.qos, &stages)?);
+            stages.push(stage(table.into_inner(), &class, &stages)?);
         }
-        let warm = count(file.warm, "warm", 0..=MAX_WORKERS)?.unwrap_or(1);
-        let concurrency = count(file.concurrency, "concurrency", warm.max(1)..=MAX_WORKERS)?;
+        let mut warm = count(file.warm, "warm", 0..=MAX_WORKERS)?;
+        let concurrency =
+            count(file.concurrency, "concurrency", warm.unwrap_or(0).max(1)..=MAX_WORKERS)?;
+        let singleton = file.singleton.filter(|singleton| *singleton.get_ref());
+        if let Some(singleton) = &singleton
+            && warm.replace(1).is_some_and(|warm| warm != 1)
+        {
+            let cause = "a singleton has exactly one worker, which never idles";
+            return Err(Mistake::new(singleton.span(), cause, "remove `warm`"));
+        }
+        let max_body = size(file.max_body, "max_body", 1..=MAX_BODY)?;
+        let bytes = size(file.queue.bytes, "bytes", max_body.unwrap_or(1)..=MAX_QUEUE_BYTES)?;
+        let max_body = max_body.unwrap_or(bytes.unwrap_or(usize::MAX).min(64 << 20));
+        let by_default = if file.deadline.is_some() { Order::Deadline } else { Order::Fifo };
         Ok(Self {
             name: name(file.name)?,
-            class: file.qos,
+            class,
             deadline: time(file.deadline)?,
             timeout: time(file.timeout)?.unwrap_or(Duration::from_secs(30)),
-            max_body: body_limit(file.max_body)?,
-            concurrency: concurrency.unwrap_or(warm.max(64)),
+            max_body,
+            concurrency,
+            rate: file.rate,
+            queue: Queue {
+                depth: count(file.queue.depth, "depth", 1..=1 << 20)?.unwrap_or(1024),
+                bytes: bytes.unwrap_or((4 * max_body).max(1 << 30)),
+                order: file.queue.order.unwrap_or(by_default),
+                full: file.queue.full,
+            },
+            require: file.require,
+            singleton: singleton.is_some(),
             warm,
-            idle: time(file.idle)?.unwrap_or(Duration::from_secs(10)),
+            idle: time(file.idle)?.unwrap_or(Duration::from_secs(30)),
             segments: cut(&mut stages),
             stages,
         })
     }
 }
 
-fn stage(table: StageTable, workflow: Class, earlier: &[Stage]) -> Result<Stage, Mistake> {
+pub(crate) fn read_toml<T: DeserializeOwned>(source: &str) -> Result<T, Mistake> {
+    if source.len() > MAX_FILE_SIZE {
+        let cause = format!("the file is larger than {}", show_size(MAX_FILE_SIZE));
+        return Err(Mistake::new(0..0, cause, "move data into files of its own"));
+    }
+    Ok(toml::from_str(source)?)
+}
+
+fn stage(table: StageTable, class: &Located<String>, earlier: &[Stage]) -> Result<Stage, Mistake> {
     let at_name = table.name.span();
     let name = name(table.name)?;
     if earlier.iter().any(|stage| stage.name == name) {
@@ -94,11 +126,6 @@ fn stage(table: StageTable, workflow: Class, earlier: &[Stage]) -> Result<Stage,
     }
     check_function(&function)?;
 
-    if let Some(class) = table.qos.as_ref().filter(|class| *class.get_ref() > workflow) {
-        let cause = format!("a stage cannot raise the class of a {workflow} workflow");
-        let help = format!("set `qos = \"{}\"` above the first [[stage]]", class.get_ref());
-        return Err(Mistake::new(class.span(), cause, help));
-    }
     let no_files = Located { value: Vec::new(), span: at_name };
     Ok(Stage {
         name,
@@ -106,7 +133,7 @@ fn stage(table: StageTable, workflow: Class, earlier: &[Stage]) -> Result<Stage,
         files: table.files.map_or(no_files, |files| locate(files, |words| words.0)),
         env: environment(table.env)?,
         build: table.build,
-        class: table.qos.map_or(workflow, Spanned::into_inner),
+        class: table.qos.map_or_else(|| class.clone(), |qos| locate(qos, identity)),
         timeout: time(table.timeout)?,
         isolate: table.isolate,
         segment: 0,
@@ -164,7 +191,7 @@ fn locate<T, U>(value: Spanned<T>, convert: impl FnOnce(T) -> U) -> Located<U> {
     Located { span: value.span(), value: convert(value.into_inner()) }
 }
 
-fn name(text: Spanned<String>) -> Result<String, Mistake> {
+pub(crate) fn name(text: Spanned<String>) -> Result<String, Mistake> {
     if is_name(text.get_ref()) {
         return Ok(text.into_inner());
     }
@@ -173,7 +200,7 @@ fn name(text: Spanned<String>) -> Result<String, Mistake> {
     Err(Mistake::new(text.span(), format!("{:?} cannot be a name", text.get_ref()), help))
 }
 
-fn time(value: Option<Spanned<Time>>) -> Result<Option<Duration>, Mistake> {
+pub(crate) fn time(value: Option<Spanned<Time>>) -> Result<Option<Duration>, Mistake> {
     let Some(value) = value else { return Ok(None) };
     match value.get_ref().0 {
         time if !time.is_zero() && time <= MAX_TIME => Ok(Some(time)),
@@ -184,18 +211,25 @@ fn time(value: Option<Spanned<Time>>) -> Result<Option<Duration>, Mistake> {
     }
 }
 
-fn body_limit(value: Option<Spanned<Size>>) -> Result<usize, Mistake> {
-    let Some(value) = value else { return Ok(64 << 20) };
+pub(crate) fn size(
+    value: Option<Spanned<Size>>,
+    key: &str,
+    range: RangeInclusive<usize>,
+) -> Result<Option<usize>, Mistake> {
+    let Some(value) = value else { return Ok(None) };
     match usize::try_from(value.get_ref().0) {
-        Ok(size @ 1..=MAX_BODY) => Ok(size),
+        Ok(size) if range.contains(&size) => Ok(Some(size)),
         _ => {
-            let help = format!("give a size above zero and up to {}", show_size(MAX_BODY));
-            Err(Mistake::new(value.span(), "`max_body` is out of range", help))
+            let (low, high) = (show_size(*range.start()), show_size(*range.end()));
+            let why =
+                if *range.start() > 1 { ", as it cannot be less than `max_body`" } else { "" };
+            let help = format!("give a size from {low} to {high}{why}");
+            Err(Mistake::new(value.span(), format!("`{key}` is out of range"), help))
         }
     }
 }
 
-fn count(
+pub(crate) fn count(
     value: Option<Spanned<i64>>,
     key: &str,
     range: RangeInclusive<usize>,

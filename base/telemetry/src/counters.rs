@@ -1,6 +1,7 @@
 //! Numbers that one loop writes and any thread reads.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +10,14 @@ use serde::{Deserialize, Serialize};
 pub struct Counter(AtomicU64);
 
 impl Counter {
-    /// Adds one.
-    pub fn increment(&self) {
-        self.set(self.get() + 1);
+    /// Adds to it.
+    pub fn add(&self, amount: usize) {
+        self.set(self.get().wrapping_add(amount as u64));
+    }
+
+    /// Adds a time, in nanoseconds.
+    pub fn add_time(&self, time: Duration) {
+        self.add(time.as_nanos() as usize);
     }
 
     /// Replaces the value.
@@ -25,32 +31,60 @@ impl Counter {
     }
 }
 
+fn zeroes(count: usize) -> Vec<Counter> {
+    (0..count).map(|_| Counter::default()).collect()
+}
+
 /// The live counters of one version of a workflow.
 #[derive(Debug, Default)]
 pub struct Counters {
     /// Runs that gave an output.
     pub succeeded: Counter,
-    /// Runs that began and gave none.
+    /// Runs that failed or timed out.
     pub failed: Counter,
-    /// Runs that ended after the workflow's deadline.
+    /// Runs for which there was no room or no time.
+    pub refused: Counter,
+    /// Runs whose caller left before they began.
+    pub abandoned: Counter,
+    /// Runs that missed their deadline.
     pub late: Counter,
+    /// Events that wait for a worker now.
+    pub waiting: Counter,
+    /// The bodies of accepted runs.
+    pub bytes_in: Counter,
+    /// The outputs of successful ones.
+    pub bytes_out: Counter,
+    /// The CPU time of its workers and all that they started, in nanoseconds.
+    pub cpu: Counter,
     /// The worker processes of each segment.
     pub workers: Vec<Counter>,
+    /// Where the time went in the timed runs.
+    pub all_runs: SplitTotals,
+    /// The same, for those of them that missed their deadline.
+    pub late_runs: SplitTotals,
 }
 
 impl Counters {
     /// All zero.
-    pub fn new(segments: usize) -> Self {
-        Self { workers: (0..segments).map(|_| Counter::default()).collect(), ..Self::default() }
+    pub fn new(segments: usize, stages: usize) -> Self {
+        let split = || SplitTotals { stages: zeroes(stages), ..SplitTotals::default() };
+        Self { workers: zeroes(segments), all_runs: split(), late_runs: split(), ..Self::default() }
     }
 
     /// The values now.
-    pub fn read(&self) -> Counts {
-        Counts {
+    pub fn read(&self) -> Runs {
+        Runs {
             succeeded: self.succeeded.get(),
             failed: self.failed.get(),
+            refused: self.refused.get(),
+            abandoned: self.abandoned.get(),
             late: self.late.get(),
-            workers: self.workers.iter().map(Counter::get).collect(),
+            waiting: self.waiting.get(),
+            bytes_in: self.bytes_in.get(),
+            bytes_out: self.bytes_out.get(),
+            cpu_us: self.cpu.get() / 1000,
+            mean: self.all_runs.mean(),
+            mean_when_late: self.late_runs.mean(),
         }
     }
 }
@@ -58,9 +92,78 @@ impl Counters {
 /// A reading of [`Counters`].
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the fields are those of `Counters`")]
-pub struct Counts {
+pub struct Runs {
     pub succeeded: u64,
     pub failed: u64,
+    pub refused: u64,
+    pub abandoned: u64,
     pub late: u64,
-    pub workers: Vec<u64>,
+    pub waiting: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub cpu_us: u64,
+    pub mean: Option<MeanSplit>,
+    pub mean_when_late: Option<MeanSplit>,
+}
+
+/// Where one run's time went.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Split {
+    /// Waiting in the broker.
+    pub queue: Duration,
+    /// The rest: on rings, and waking the other side.
+    pub transport: Duration,
+    /// In each stage, by its id.
+    pub stages: Vec<(usize, Duration)>,
+}
+
+impl Split {
+    /// Of a run that took `total`.
+    pub fn new(total: Duration, queue: Duration, stages: Vec<(usize, Duration)>) -> Self {
+        let known = stages.iter().fold(queue, |sum, &(_, time)| sum.saturating_add(time));
+        Self { queue, transport: total.saturating_sub(known), stages }
+    }
+}
+
+/// The sum of many [`Split`]s.
+#[derive(Debug, Default)]
+pub struct SplitTotals {
+    runs: Counter,
+    queue: Counter,
+    transport: Counter,
+    stages: Vec<Counter>,
+}
+
+impl SplitTotals {
+    /// Adds a run.
+    pub fn add(&self, split: &Split) {
+        self.runs.add(1);
+        self.queue.add_time(split.queue);
+        self.transport.add_time(split.transport);
+        for &(stage, time) in &split.stages {
+            self.stages.get(stage).into_iter().for_each(|total| total.add_time(time));
+        }
+    }
+
+    fn mean(&self) -> Option<MeanSplit> {
+        let runs = Some(self.runs.get()).filter(|&runs| runs > 0)?;
+        let mean = |total: &Counter| total.get() / runs;
+        let stages_ns = self.stages.iter().map(mean).collect();
+        Some(MeanSplit {
+            runs,
+            queue_ns: mean(&self.queue),
+            transport_ns: mean(&self.transport),
+            stages_ns,
+        })
+    }
+}
+
+/// The mean of some runs' [`Split`]s.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are those of `Split`")]
+pub struct MeanSplit {
+    pub runs: u64,
+    pub queue_ns: u64,
+    pub transport_ns: u64,
+    pub stages_ns: Vec<u64>,
 }

@@ -3,5 +3,5 @@
 mod counters;
 mod log;
 
-pub use counters::{Counter, Counters, Counts};
+pub use counters::{Counter, Counters, MeanSplit, Runs, Split, SplitTotals};
 pub use log::{Line, Log};

@@ -27,22 +27,25 @@ pub fn run(once: bool) -> Result<()> {
     let project = Project::open(folder.path())?;
     let any = (Ipv4Addr::LOCALHOST, 0).into();
     let home = Home::at(&folder.path().join("home"))?;
-    serve(Config { home, listen: any, strict_listen: any, control: any }, move |client, _| {
-        let workflow = client.deploy(&project.build()?)?;
-        // The first run pays for touching each page, so the second is the one to show.
-        client.invoke(&workflow.name, BODY, true)?;
-        let (head, mut body) = client.invoke(&workflow.name, BODY, true)?.into_parts();
-        let stages = (project.plan.stages.iter().zip(timings(&head.headers))).map(
-            |(stage, (name, time))| {
-                [format!("  {name}"), stage.function.value.kind().into(), measured(time)]
-            },
-        );
-        let (answer, stages, url) = (body.read_to_string()?, table(stages), workflow.url);
-        writeln!(io::stdout(), "{BODY} → {answer}\n{stages}\n  curl -d {BODY} {url}")?;
-        if once {
-            return Ok(Then::Stop);
-        }
-        eprintln!("\nServing until Ctrl-C.");
-        Ok(Then::Serve)
-    })
+    serve(
+        Config { home, node_file: None, listen: any, strict_listen: any, control: any },
+        move |client| {
+            let workflow = client.deploy(&project.build()?)?;
+            // The first run pays for touching each page, so the second is the one to show.
+            client.invoke(&workflow.name, BODY, true)?;
+            let (head, mut body) = client.invoke(&workflow.name, BODY, true)?.into_parts();
+            let stages = (project.plan.stages.iter().zip(timings(&head.headers).skip(2))).map(
+                |(stage, (name, time))| {
+                    [format!("  {name}"), stage.function.value.kind().into(), measured(time)]
+                },
+            );
+            let (answer, stages, url) = (body.read_to_string()?, table(stages), workflow.url);
+            writeln!(io::stdout(), "{BODY} → {answer}\n{stages}\n  curl -d {BODY} {url}")?;
+            if once {
+                return Ok(Then::Stop);
+            }
+            eprintln!("\nServing until Ctrl-C.");
+            Ok(Then::Serve)
+        },
+    )
 }

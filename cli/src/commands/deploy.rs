@@ -1,27 +1,35 @@
 //! `check`, `deploy` and `remove`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
 use tactus_controller::wire::Workflow;
+use tactus_node::read_node_file;
 
 use crate::client::Client;
 use crate::output::{Format, count};
 use crate::project::Project;
 
-pub fn check(path: &Path, format: Format) -> Result<()> {
+pub fn check(path: &Path, config: Option<&Path>, format: Format) -> Result<()> {
     let project = Project::open(path)?;
+    let classes = read_node_file(config, None)?.classes;
+    match classes.stranger(&project.plan).filter(|_| config.is_none()) {
+        Some(class) => {
+            eprintln!("note: the node file must have a class `{class}`; check it with --config");
+        }
+        None => classes.check(&project.plan).map_err(|mistake| project.locate(mistake))?,
+    }
     for name in project.check()? {
         eprintln!("note: `{name}` is not there yet; a `build` must make it");
     }
     let plan = &project.plan;
     let (stages, segments) = (plan.stages.len(), plan.segments.len());
-    let report =
-        json!({ "name": plan.name, "qos": plan.class, "stages": stages, "segments": segments });
+    let report = json!({ "name": plan.name, "qos": plan.class.value, "stages": stages, "segments": segments });
     Ok(format.print(&report, |_| {
         let (stages, segments) = (count(stages, "stage"), count(segments, "segment"));
-        format!("{} is sound: {}, {stages} in {segments}", plan.name, plan.class)
+        format!("{} is sound: {}, {stages} in {segments}", plan.name, plan.class.value)
     })?)
 }
 
@@ -38,13 +46,19 @@ pub fn remove(name: &str, format: Format) -> Result<()> {
     Ok(format.print(&json!({ "removed": name }), |_| format!("removed {name}"))?)
 }
 
-pub fn summary(Workflow { name, version, url, .. }: &Workflow) -> String {
-    format!("{name} version {version} serves at {url}")
+pub fn summary(Workflow { name, version, url, segments, .. }: &Workflow) -> String {
+    let mut text = format!("{name} version {version} serves at {url}");
+    let classes: BTreeMap<_, _> =
+        segments.iter().map(|segment| (&segment.qos, &segment.in_force)).collect();
+    for (class, in_force) in classes {
+        text.extend(in_force.iter().map(|in_force| format!("\n  {class}: {in_force}")));
+    }
+    text
 }
 
 /// Says so if the workflow did not get the QoS that it asked for.
 pub fn warn(workflow: &Workflow) {
     if let Some(shortfall) = &workflow.shortfall {
-        eprintln!("warning: {} runs under ordinary scheduling: {shortfall}", workflow.name);
+        eprintln!("warning: {} did not get its QoS: {shortfall}", workflow.name);
     }
 }

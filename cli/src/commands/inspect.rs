@@ -6,9 +6,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use tactus_controller::wire::{Stage, Workflow};
 use tactus_model::{Function, show_size, show_time};
+use tactus_telemetry::MeanSplit;
 
 use crate::client::Client;
-use crate::output::{Format, count, table};
+use crate::output::{Format, count, measured, table};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
@@ -18,37 +19,70 @@ pub fn list(format: Format) -> Result<()> {
         [
             name.clone(),
             version.to_string(),
-            qos.to_string(),
+            qos.clone(),
             segments.iter().map(|segment| segment.stages.len()).sum::<usize>().to_string(),
             segments.iter().map(|segment| segment.workers).sum::<u64>().to_string(),
             runs.succeeded.to_string(),
             runs.failed.to_string(),
+            runs.refused.to_string(),
             if unavailable.is_some() { "(unavailable)".into() } else { url.clone() },
         ]
     };
-    let heading = ["NAME", "VERSION", "QOS", "STAGES", "WORKERS", "SUCCEEDED", "FAILED", "URL"];
+    let heading =
+        ["NAME", "VERSION", "QOS", "STAGES", "WORKERS", "SUCCEEDED", "FAILED", "REFUSED", "URL"];
     Ok(format.print(&Client::find()?.list()?, |workflows| {
         table([heading.map(String::from)].into_iter().chain(workflows.iter().map(row)))
     })?)
 }
 
 pub fn describe(name: &str, format: Format) -> Result<()> {
-    Ok(format.print(&Client::find()?.describe(name)?, |w| format!("{}\n{}", facts(w), graph(w)))?)
+    Ok(format.print(&Client::find()?.describe(name)?, |w| {
+        format!("{}\n{}\n\n{}", facts(w), graph(w), times(w))
+    })?)
 }
 
 fn facts(workflow: &Workflow) -> String {
-    let Workflow { name, version, runs, .. } = workflow;
+    let Workflow { name, version, runs, queue, .. } = workflow;
+    let size = |bytes: u64| show_size(bytes as usize);
     let deployed = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(workflow.deployed));
     let facts = [
         ("workflow", Some(format!("{name}, version {version}, deployed {deployed}"))),
         ("url", Some(workflow.url.clone())),
         ("unavailable", workflow.unavailable.clone()),
-        ("qos", Some(workflow.qos.to_string())),
+        ("qos", Some(workflow.qos.clone() + if workflow.singleton { ", singleton" } else { "" })),
         ("not in force", workflow.shortfall.clone()),
         ("deadline", workflow.deadline_us.map(|us| format!("{}, missed {}", time(us), runs.late))),
         ("timeout", Some(time(workflow.timeout_us))),
         ("max_body", Some(show_size(workflow.max_body).to_string())),
-        ("runs", Some(format!("{} succeeded, {} failed", runs.succeeded, runs.failed))),
+        ("rate", workflow.rate.map(|rate| rate.to_string())),
+        ("concurrency", workflow.concurrency.map(|runs| runs.to_string())),
+        (
+            "queue",
+            Some(format!(
+                "{} of {} waiting, up to {}, {} order, {} when full",
+                runs.waiting,
+                queue.depth,
+                show_size(queue.bytes),
+                word(queue.order),
+                word(queue.full)
+            )),
+        ),
+        (
+            "runs",
+            Some(format!(
+                "{} succeeded, {} failed, {} refused, {} abandoned",
+                runs.succeeded, runs.failed, runs.refused, runs.abandoned
+            )),
+        ),
+        (
+            "used",
+            Some(format!(
+                "{} in, {} out, {:.1?} of CPU",
+                size(runs.bytes_in),
+                size(runs.bytes_out),
+                Duration::from_micros(runs.cpu_us)
+            )),
+        ),
     ];
     table(facts.into_iter().filter_map(|(label, fact)| Some([label.into(), fact?])))
 }
@@ -65,11 +99,39 @@ fn graph(workflow: &Workflow) -> String {
         [format!("│ {}", stage.name), stage.function.kind().into(), function, timeout]
     };
     let segments = workflow.segments.iter().map(|segment| {
-        let (qos, in_force, workers) = (segment.qos, segment.in_force, segment.workers);
+        let (qos, workers) = (&segment.qos, segment.workers);
+        let in_force = segment.in_force.as_ref().map_or("nothing".into(), ToString::to_string);
         let stages = table(segment.stages.iter().map(stage));
         format!("╭ asked for {qos}, in force {in_force}, {}\n{stages}", count(workers, "worker"))
     });
     segments.collect::<Vec<_>>().join("▼\n") + "╰ reply"
+}
+
+/// Where the time goes in the runs that were timed, and in those of them that were late.
+fn times(workflow: &Workflow) -> String {
+    let Some(all) = &workflow.runs.mean else { return String::new() };
+    let column = |title: &str, mean: &MeanSplit| -> Vec<String> {
+        let parts =
+            [mean.queue_ns, mean.transport_ns].into_iter().chain(mean.stages_ns.iter().copied());
+        let title = format!("{title} ({})", mean.runs);
+        [title].into_iter().chain(parts.map(|ns| measured(Duration::from_nanos(ns)))).collect()
+    };
+    let late = workflow.runs.mean_when_late.as_ref().map(|late| column("LATE RUNS", late));
+    let stages = workflow.segments.iter().flat_map(|segment| &segment.stages);
+    let labels =
+        ["MEAN TIME", "(queue)", "(transport)"].into_iter().chain(stages.map(|stage| &*stage.name));
+    let late = late.unwrap_or_default().into_iter().chain(std::iter::repeat(String::new()));
+    table(
+        labels
+            .zip(column("ALL RUNS", all))
+            .zip(late)
+            .map(|((label, all), late)| [label.into(), all, late]),
+    )
+}
+
+/// A choice, as a workflow file spells it.
+fn word(choice: impl serde::Serialize) -> String {
+    serde_json::json!(choice).as_str().unwrap_or_default().into()
 }
 
 fn time(micros: u64) -> String {

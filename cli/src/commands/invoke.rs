@@ -56,12 +56,12 @@ fn send_file(
     }
 }
 
-/// The stages of a traced run, with their times.
+/// The queue and the transport of a traced run, and then its stages, with their times.
 pub fn timings(headers: &HeaderMap) -> impl Iterator<Item = (String, Duration)> {
     let all = headers.get_all("server-timing").iter().filter_map(|value| value.to_str().ok());
     all.flat_map(|value| value.split(", ")).filter_map(|timing| {
         let (stage, milliseconds) = timing.split_once(";dur=")?;
         let time = Duration::try_from_secs_f64(milliseconds.parse::<f64>().ok()? / 1e3).ok()?;
-        Some((stage.to_owned(), time))
+        Some((stage.strip_prefix("tactus.").map_or(stage.into(), |part| format!("({part})")), time))
     })
 }

@@ -2,6 +2,7 @@
 
 pub mod demo;
 pub mod deploy;
+pub mod doctor;
 pub mod inspect;
 pub mod invoke;
 pub mod up;

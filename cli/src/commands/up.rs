@@ -1,16 +1,17 @@
-//! `up`.
+//! `up` and `reload`.
 
 use std::panic;
 
 use anyhow::{Result, bail};
-use tactus_controller::wire::Addresses;
+use tactus_controller::wire;
 use tactus_node::{Config, Home, Node};
+use tokio::runtime::{Builder, LocalOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::deploy;
 use crate::args::Up;
 use crate::client::Client;
-use crate::output::table;
+use crate::output::{Format, table};
 use crate::project::Project;
 
 /// What a node does once its first job is done.
@@ -19,28 +20,44 @@ pub enum Then {
     Stop,
 }
 
-pub fn run(Up { workflows, listen, strict_listen, control, format }: Up) -> Result<()> {
+pub fn run(Up { workflows, config, listen, strict_listen, control, format }: Up) -> Result<()> {
     let uploads = workflows.iter().map(|path| Project::open(path)?.build());
     let uploads = uploads.collect::<Result<Vec<_>>>()?;
-    let config = Config { home: Home::find()?, listen, strict_listen, control };
-    serve(config, move |client, addresses| {
+    let config = Config { home: Home::find()?, node_file: config, listen, strict_listen, control };
+    serve(config, move |client| {
         for upload in &uploads {
             let workflow = client.deploy(upload)?;
             eprintln!("{}", deploy::summary(&workflow));
             deploy::warn(&workflow);
         }
-        format.print(addresses, |Addresses { listen, strict_listen, control }| {
-            let rows = [["listen", listen], ["strict-listen", strict_listen], ["control", control]];
-            table(rows.map(|row| row.map(String::from)))
-        })?;
+        format.print(&client.node()?, describe)?;
         Ok(Then::Serve)
     })
+}
+
+pub fn reload(format: Format) -> Result<()> {
+    Ok(format.print(&Client::find()?.reload()?, describe)?)
+}
+
+fn describe(node: &wire::Node) -> String {
+    let classes = node.classes.iter().map(|class| {
+        let asked =
+            class.shortfall.as_ref().map(|_| format!("(not {}; see `tactus doctor`)", class.asked));
+        [
+            class.name.clone(),
+            class.url.clone().unwrap_or_default(),
+            class.in_force.to_string(),
+            asked.unwrap_or_default(),
+        ]
+    });
+    let name = node.name.as_ref().map(|name| format!("node {name}\n")).unwrap_or_default();
+    name + &table(classes.chain([["control API", &node.control, "", ""].map(String::from)]))
 }
 
 /// Runs a node, and `first` as its client, until a signal. A second signal cuts the drain short.
 pub fn serve(
     config: Config,
-    first: impl FnOnce(&Client, &Addresses) -> Result<Then> + Send + 'static,
+    first: impl FnOnce(&Client) -> Result<Then> + Send + 'static,
 ) -> Result<()> {
     // A node that has lost a task would serve some requests and hang others. A restart is cheap.
     let report = panic::take_hook();
@@ -48,7 +65,7 @@ pub fn serve(
         report(panic);
         std::process::abort();
     }));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -57,9 +74,9 @@ pub fn serve(
         };
         let home = config.home.clone();
         let mut node = Node::start(config).await?;
-        let (client, addresses) = (Client::local(&home)?, node.addresses().clone());
+        let client = Client::local(&home)?;
         let work = async {
-            match tokio::task::spawn_blocking(move || first(&client, &addresses)).await?? {
+            match tokio::task::spawn_blocking(move || first(&client)).await?? {
                 Then::Serve => Err(node.failure().await),
                 Then::Stop => Ok(()),
             }

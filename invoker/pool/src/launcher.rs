@@ -1,5 +1,6 @@
-//! The node's line to its supervisor.
+//! The node's two helpers: the supervisor, with the line to it, and the watchdog.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -7,8 +8,9 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tactus_host::{Host, children};
 use tactus_protocol::{Launch, Socket};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 /// Asks the supervisor for workers, from any thread.
@@ -16,25 +18,39 @@ use tokio::time::sleep;
 pub struct Launcher(Arc<Socket>);
 
 impl Launcher {
-    /// Returns a launcher, and a future that keeps a supervisor running until it is dropped.
-    /// The supervisor exits by itself once every launcher is gone.
-    pub fn new() -> io::Result<(Self, impl Future<Output = io::Result<Infallible>>)> {
+    /// Returns a launcher, and a future that keeps the helpers running. Poll it on the main thread.
+    /// They exit by themselves once the node is gone.
+    pub fn new(
+        host: &Host,
+    ) -> io::Result<(Self, impl Future<Output = io::Result<Infallible>> + use<>)> {
         let (ours, theirs) = Socket::pair()?;
-        let supervise = async move {
-            loop {
-                let mut supervisor = Command::new("/proc/self/exe")
-                    .arg0("tactus")
-                    .arg("supervisor")
-                    .stdin(theirs.duplicate()?)
-                    .stdout(Stdio::null())
-                    // Ctrl-C in a terminal is for the node alone, which then drains.
-                    .process_group(0)
-                    .spawn()?;
-                eprintln!("the supervisor ended ({}); starting another", supervisor.wait().await?);
-                sleep(Duration::from_millis(100)).await;
+        let (realtime, inherited) = (host.above_all().is_some(), children::list()?);
+        children::adopt_orphans(true)?;
+        let keep_running = async move {
+            let watchdog = Cell::new(None);
+            let supervise = async {
+                loop {
+                    outlive("supervisor", start("supervisor", theirs.duplicate()?.into())?).await?;
+                    // Its workers have died with it, and what they had started is now the node's.
+                    let is_watchdog = |pid: i32| watchdog.get() == Some(pid as u32);
+                    children::sweep(|pid| {
+                        inherited.contains(&pid) || is_watchdog(pid.as_raw_pid())
+                    })?;
+                }
+            };
+            let watch = async {
+                loop {
+                    let child = start("watchdog", Stdio::null())?;
+                    watchdog.set(child.id());
+                    outlive("watchdog", child).await?;
+                }
+            };
+            tokio::select! {
+                failure = supervise => failure,
+                failure = watch, if realtime => failure,
             }
         };
-        Ok((Self(Arc::new(ours)), supervise))
+        Ok((Self(Arc::new(ours)), keep_running))
     }
 
     pub(crate) async fn send(&self, launch: &Launch, with: &[BorrowedFd<'_>]) -> io::Result<()> {
@@ -48,4 +64,17 @@ impl Launcher {
             }
         }
     }
+}
+
+fn start(helper: &str, stdin: Stdio) -> io::Result<Child> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("tactus").arg(helper).stdin(stdin).stdout(Stdio::null());
+    // Ctrl-C in a terminal is for the node alone, which then drains.
+    command.process_group(0).spawn()
+}
+
+async fn outlive(helper: &str, mut child: Child) -> io::Result<()> {
+    eprintln!("the {helper} ended ({}); starting another", child.wait().await?);
+    sleep(Duration::from_millis(100)).await;
+    Ok(())
 }

@@ -3,30 +3,33 @@
 //! The lease stays in the node's private memory. So whatever the worker does, or however it dies,
 //! the node knows what to take back.
 
+use std::time::Instant;
+
 use smallvec::SmallVec;
 use tactus_model::{Cause, Failure, attributes};
-use tactus_mom::{Event, Message, Report};
+use tactus_mom::{Event, Handled, Message, Report};
 use tactus_protocol::{Done, Job, MAX_BLOCKS, Part};
 use tactus_shm::{Block, Buffer};
 
 pub(crate) struct Lease {
     pub message: Message,
+    posted: Instant,
     /// Spares, then grants.
     extra: SmallVec<[Buffer; 2]>,
 }
 
 impl Lease {
     /// With up to two spare buffers for outputs.
-    pub fn new(message: Message, spares: impl Iterator<Item = Buffer>) -> Self {
-        Self { message, extra: spares.take(2).collect() }
+    pub fn new(message: Message, spares: impl Iterator<Item = Buffer>, now: Instant) -> Self {
+        Self { message, posted: now, extra: spares.take(2).collect() }
     }
 
     pub fn job(&self) -> Job {
-        let Event { attributes, body, traced } = &self.message.event;
+        let Event { attributes, body, timed, .. } = &self.message.event;
         let buffers = [Some(attributes), Some(body), self.extra.first(), self.extra.get(1)];
         Job {
             stage: self.message.stage,
-            traced: *traced,
+            timed: *timed,
             attributes: attributes.len(),
             body: body.len(),
             blocks: buffers.map(|buffer| buffer.map(Buffer::block)),
@@ -41,8 +44,9 @@ impl Lease {
     }
 
     /// Keeps the two buffers that the worker named, and frees the rest.
-    pub fn settle(self, done: &Done) -> Report {
-        let Message { ticket, event: Event { attributes, body, traced }, .. } = self.message;
+    pub fn settle(self, done: &Done, now: Instant) -> Report {
+        let Message { ticket, since, event, .. } = self.message;
+        let Event { attributes, body, timed, queued, permit } = event;
         let mut held: SmallVec<[Option<Buffer>; 4]> =
             [attributes, body].into_iter().chain(self.extra).map(Some).collect();
         let mut claim = |part: Part| held.get_mut(part.block)?.take()?.with_len(part.len);
@@ -52,7 +56,16 @@ impl Lease {
                 let why = attributes::get(&attributes, attributes::ERROR.as_bytes());
                 failure(String::from_utf8_lossy(why.unwrap_or(b"the function failed")))
             }
-            (Some(attributes), Some(body)) => Ok((done.stage, Event { attributes, body, traced })),
+            (Some(attributes), Some(body)) => {
+                let event = Event {
+                    attributes,
+                    body,
+                    timed,
+                    queued: queued + (self.posted - since),
+                    permit,
+                };
+                Ok(Handled { stage: done.stage, event, took: now - self.posted })
+            }
             _ => failure("the worker answered with memory that it does not hold".into()),
         };
         Report { ticket, result }

@@ -3,11 +3,13 @@
 //! The pools live on the workflow's loop. Each [`Turn`] of that loop collects the workers' replies
 //! and deals them the broker's backlog.
 
+mod growth;
 mod launcher;
 mod lease;
 mod pool;
 mod pools;
 mod process;
+mod seats;
 mod site;
 mod sizing;
 mod worker;
@@ -18,8 +20,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use tokio::io::{Interest, unix::AsyncFd};
 
 pub use launcher::Launcher;
+pub use pool::Health;
 pub use pools::{Pools, Signals, Turn};
-pub use site::{Output, Site, worker_policy};
+pub use seats::Seats;
+pub use site::{Output, Posting, Site};
 
 /// Has the loop watch a descriptor for input.
 #[expect(unsafe_code, reason = "Tokio has no safe type for an eventfd or a packet socket")]

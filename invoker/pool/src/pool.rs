@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use tactus_model::{Cause, Failure, StageId};
 use tactus_mom::{Report, Ticket};
 
+use crate::growth::Growth;
 use crate::pools::{Change, Context, Turn};
-use crate::sizing::{PATIENCE, Usage, patience_when_busy};
+use crate::seats::Seat;
+use crate::sizing::{PATIENCE, Usage};
 use crate::worker::{Phase, Worker};
 
 /// The pause before replacing a worker that could not start, or died with nothing to do. It
@@ -14,32 +16,33 @@ use crate::worker::{Phase, Worker};
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
+/// Whether a pool, or a whole version, can serve. The worst is the greatest.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    /// Its workers start.
+    Serving,
+    /// Its first are on their way.
+    Starting,
+    /// The last that it tried could not, for this reason.
+    Failing(String),
+}
+
 pub(crate) struct Pool {
     segment: usize,
     /// Events go to the first with room, so that the last ones idle and can stop.
     pub workers: Vec<Worker>,
     pub usage: Usage,
-    /// Unknown until `warm` workers, and at least one, have started, or one has failed to.
-    pub warmed: Option<Result<(), String>>,
+    pub health: Health,
+    growth: Growth,
     pause: Duration,
     /// No worker starts before this, unless events wait and there is none at all.
     next_start: Instant,
-    /// Since when there has always been an event that has waited too long.
-    pressed: Option<Instant>,
 }
 
 impl Pool {
-    pub fn new(segment: usize, now: Instant) -> Self {
-        let (workers, usage) = (Vec::new(), Usage::default());
-        Self {
-            segment,
-            workers,
-            usage,
-            warmed: None,
-            pause: FIRST_PAUSE,
-            next_start: now,
-            pressed: None,
-        }
+    pub fn new(segment: usize, health: Health, now: Instant) -> Self {
+        let (workers, usage, growth) = Default::default();
+        Self { segment, workers, usage, health, growth, pause: FIRST_PAUSE, next_start: now }
     }
 
     pub fn collect(&mut self, context: &Context, turn: &mut Turn) {
@@ -56,7 +59,7 @@ impl Pool {
         for worker in &mut self.workers {
             let mut posted = false;
             while worker.has_room(self.usage.batch(), turn.now)
-                && let Some(message) = turn.broker.take(self.segment)
+                && let Some(message) = turn.broker.take(self.segment, turn.now)
             {
                 worker.post(message, context, &self.usage, turn);
                 posted = true;
@@ -71,13 +74,14 @@ impl Pool {
 
     /// Starts and stops workers to suit the backlog. With `retire`, it stops them all.
     pub fn resize(&mut self, retire: bool, context: &Context, turn: &mut Turn) {
-        let plan = &context.site.plan;
-        let keep = match self.warmed {
+        let site = &context.site;
+        let keep = match self.health {
             _ if retire => 0,
-            None => plan.warm.max(1),
-            Some(_) => plan.warm,
+            Health::Serving => site.warm,
+            // Only a worker can show that the pool is able to serve.
+            _ => site.warm.max(1),
         };
-        let idle = if retire { Duration::ZERO } else { plan.idle };
+        let idle = if retire { Duration::ZERO } else { site.plan.idle };
         let mut ready = self.count(Phase::Ready);
         for worker in self.workers.iter_mut().rev() {
             let is_spare = ready > keep && worker.phase == Phase::Ready && !worker.is_busy();
@@ -87,47 +91,63 @@ impl Pool {
                 ready -= 1;
             }
         }
-        // Workers on their way out count too: `concurrency = 1` means one process, ever.
-        if self.workers.len() < plan.concurrency && self.wants_worker(keep, turn) {
-            match Worker::start(context, self.segment, turn.now) {
-                Ok(worker) => self.workers.push(worker),
-                Err(why) => self.start_failed(why, turn),
-            }
-            turn.wake_at(turn.now);
+        // Workers on their way out count too: a singleton is one process, ever.
+        if self.workers.len() >= site.plan.max_workers() {
+            return;
         }
+        let Some(seat) = self.wants_worker(keep, context, turn) else { return };
+        if !site.claim() {
+            return turn.wake_at(turn.now + PATIENCE * 2);
+        }
+        match Worker::start(context, self.segment, seat, turn.now) {
+            Ok(worker) => self.workers.push(worker),
+            Err(why) => self.start_failed(None, &why, context, turn),
+        }
+        turn.wake_at(turn.now);
     }
 
-    fn wants_worker(&mut self, keep: usize, turn: &mut Turn) -> bool {
+    /// If it does, this holds the seat for that worker, if it needs one.
+    fn wants_worker(
+        &mut self,
+        keep: usize,
+        context: &Context,
+        turn: &mut Turn,
+    ) -> Option<Option<Seat>> {
         let (ready, starting) = (self.count(Phase::Ready), self.count(Phase::Starting));
-        let waiting = turn.broker.peek(self.segment).map(|message| message.since);
+        let waiting = turn.broker.waiting_since(self.segment);
         if waiting.is_some() && ready + starting == 0 {
-            return true;
+            return Some(None);
         }
         if ready + starting < keep {
-            return turn.has_come(self.next_start);
+            return turn.has_come(self.next_start).then_some(None);
         }
-        // The wait counts from when the loop first saw it, as a stall of the whole machine makes
-        // every event old without the pool being too small.
-        let overdue = waiting.filter(|&since| starting == 0 && turn.has_come(since + PATIENCE));
-        self.pressed = overdue.map(|_| self.pressed.unwrap_or(turn.now));
-        let (Some(since), Some(pressed)) = (overdue, self.pressed) else { return false };
-        if !turn.has_come(self.next_start.max(pressed + PATIENCE)) {
-            return false;
-        }
-        self.next_start = turn.now + PATIENCE;
-        turn.wake_at(self.next_start);
-        turn.now >= since.max(pressed) + patience_when_busy(ready, tactus_host::cores())
-            || tactus_host::has_idle_core()
+        let waiting = waiting.filter(|_| {
+            starting == 0
+                && !turn.broker.is_held_back(self.segment)
+                && !self.workers.iter().any(|worker| worker.has_room(1, turn.now))
+                && turn.has_come(self.next_start)
+        });
+        let (posting, usual) =
+            (&context.site.postings[self.segment], turn.broker.service(self.segment));
+        self.growth
+            .is_due(waiting, &self.workers, posting.schedule.cores(), usual, turn)
+            .then_some(())?;
+        posting
+            .seats
+            .take(self.workers.iter().filter(|worker| worker.seat.is_some()).count())
+            .map(Some)
     }
 
     pub fn notice(&mut self, id: u64, change: Change, context: &Context, turn: &mut Turn) {
         let Some(index) = self.workers.iter().position(|worker| worker.id == id) else { return };
-        let how = match change {
-            Change::Ended(how) => how,
-            Change::Ready => {
+        let (how, cpu) = match change {
+            Change::Ended { how, cpu } => (how, cpu),
+            Change::Ready(pid) => {
+                self.workers[index].pid = pid;
                 self.workers[index].enter(Phase::Ready, turn.now);
-                if self.count(Phase::Ready) >= context.site.plan.warm {
-                    self.warmed.get_or_insert(Ok(()));
+                if self.health != Health::Starting || self.count(Phase::Ready) >= context.site.warm
+                {
+                    self.set_health(Health::Serving, context);
                 }
                 return;
             }
@@ -136,10 +156,7 @@ impl Pool {
         match worker.phase {
             Phase::Starting => {
                 let stage = worker.link.progress().map(|_| worker.stage(context));
-                let why = stage.map_or(how.clone(), |stage| {
-                    format!("stage `{}`: {how}", context.site.plan.stages[stage].name)
-                });
-                self.start_failed(why, turn);
+                self.start_failed(stage, &how, context, turn);
             }
             Phase::Ready if !worker.is_busy() && turn.now < worker.since + LONGEST_PAUSE => {
                 self.back_off(turn.now);
@@ -147,6 +164,7 @@ impl Pool {
             _ => self.pause = FIRST_PAUSE,
         }
         worker.recall(context, &mut self.usage, turn);
+        worker.charge(cpu, context);
         worker.fail(Cause::Failed, &format!("the worker {how}"), context, turn);
     }
 
@@ -161,15 +179,31 @@ impl Pool {
         })
     }
 
-    fn start_failed(&mut self, why: String, turn: &mut Turn) {
-        if self.count(Phase::Ready) == 0 {
-            while let Some(message) = turn.broker.take(self.segment) {
-                let failure = Failure::at(message.stage, Cause::Unavailable, &why);
-                turn.reports.push(Report { ticket: message.ticket, result: Err(failure) });
-            }
+    fn start_failed(
+        &mut self,
+        stage: Option<StageId>,
+        why: &str,
+        context: &Context,
+        turn: &mut Turn,
+    ) {
+        let helpless = self.count(Phase::Ready) == 0;
+        while helpless && let Some(message) = turn.broker.take_oldest(self.segment) {
+            let failure = Failure::at(stage.unwrap_or(message.stage), Cause::Unavailable, why);
+            turn.reports.push(Report { ticket: message.ticket, result: Err(failure) });
         }
-        self.warmed.get_or_insert(Err(why));
+        if helpless || self.health == Health::Starting {
+            let stage =
+                stage.map(|stage| format!("stage `{}`: ", context.site.plan.stages[stage].name));
+            self.set_health(Health::Failing(stage.unwrap_or_default() + why), context);
+        }
         self.back_off(turn.now);
+    }
+
+    fn set_health(&mut self, health: Health, context: &Context) {
+        if self.health != health {
+            self.health = health;
+            context.health_changed.set(true);
+        }
     }
 
     fn back_off(&mut self, now: Instant) {

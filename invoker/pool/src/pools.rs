@@ -9,13 +9,14 @@ use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::process::Pid;
 use tactus_model::StageId;
 use tactus_mom::{Broker, Report, Ticket};
 use tactus_shm::Arena;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
-use crate::pool::Pool;
+use crate::pool::{Health, Pool};
 use crate::site::Site;
 use crate::watch;
 use crate::worker::{Phase, Worker};
@@ -58,9 +59,12 @@ pub(crate) struct Notice {
 }
 
 pub(crate) enum Change {
-    Ready,
-    /// How; or, before it was ready, why.
-    Ended(String),
+    Ready(Option<Pid>),
+    /// Before it was ready, `how` says why.
+    Ended {
+        how: String,
+        cpu: Duration,
+    },
 }
 
 /// What every pool of a version shares.
@@ -72,6 +76,9 @@ pub(crate) struct Context {
     pub notices: mpsc::UnboundedSender<Notice>,
     /// For each segment, the shortest timeout of a stage in it.
     pub shortest_timeouts: Vec<Option<Duration>>,
+    /// The CPU time of all their workers.
+    pub cpu: Cell<Duration>,
+    pub health_changed: Cell<bool>,
     started: Cell<u64>,
 }
 
@@ -106,7 +113,8 @@ pub struct Pools {
 
 impl Pools {
     /// With no workers; the first turn starts them. Call it on the loop that will drive them.
-    pub fn new(site: Arc<Site>, arena: Arena) -> io::Result<(Self, Signals)> {
+    /// Pools that are `Starting` each start a worker even if they keep none warm.
+    pub fn new(site: Arc<Site>, arena: Arena, health: &Health) -> io::Result<(Self, Signals)> {
         let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let doorbell = Rc::new(watch(doorbell)?);
         let (sender, notices) = mpsc::unbounded_channel();
@@ -120,9 +128,12 @@ impl Pools {
             arena,
             doorbell,
             notices: sender,
+            cpu: Cell::default(),
+            health_changed: Cell::new(true),
             started: Cell::new(0),
         };
-        let pools = segments.map(|segment| Pool::new(segment, Instant::now())).collect();
+        let pools =
+            segments.map(|segment| Pool::new(segment, health.clone(), Instant::now())).collect();
         Ok((Self { context, pools }, signals))
     }
 
@@ -143,6 +154,7 @@ impl Pools {
             pool.deal(&self.context, turn);
             pool.resize(retire, &self.context, turn);
         }
+        turn.broker.end_turn();
     }
 
     /// Takes a run that was sent to `stage` away from its worker. If the worker has begun it, the
@@ -166,13 +178,15 @@ impl Pools {
         })
     }
 
-    /// Whether every pool has had its first workers, or why one could not. `None` until known.
-    pub fn warmed(&self) -> Option<Result<(), String>> {
-        let outcomes = || self.pools.iter().map(|pool| pool.warmed.as_ref());
-        match outcomes().flatten().find(|outcome| outcome.is_err()) {
-            Some(failure) => Some(failure.clone()),
-            None => outcomes().all(|outcome| outcome.is_some()).then_some(Ok(())),
-        }
+    /// The worst of the pools' health, if any has changed since the last call.
+    pub fn new_health(&self) -> Option<Health> {
+        let worst = || self.pools.iter().map(|pool| &pool.health).max().cloned();
+        self.context.health_changed.take().then(worst)?
+    }
+
+    /// The CPU time of all their workers, and of all that those started.
+    pub fn cpu_time(&self) -> Duration {
+        self.context.cpu.get()
     }
 
     /// The number of processes in each pool.

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use rustix::process::Pid;
 use tactus_model::show_time;
 use tactus_protocol::{Launch, News, Orders, Socket, describe_exit};
 use tokio::io::{Interest, unix::AsyncFd};
@@ -46,7 +47,7 @@ impl Process {
         prepare().map_err(cannot_start)
     }
 
-    /// Starts it, and waits up to `limit` until it is ready.
+    /// Starts it, and waits up to `limit` until it is ready and has said its id.
     pub async fn start(
         &self,
         Request { launch, socket }: Request,
@@ -54,24 +55,25 @@ impl Process {
         author: String,
         scratch: PathBuf,
         limit: Duration,
-    ) -> Result<(), String> {
+    ) -> Result<Option<Pid>, String> {
         let (pipe, writer) = io::pipe().map_err(cannot_start)?;
         site.launcher
-            .send(&launch, &[socket.as_fd(), writer.as_fd()])
+            .send(&launch, &[socket.as_fd(), writer.as_fd(), site.lock.as_fd()])
             .await
             .map_err(cannot_start)?;
         drop((socket, writer));
         (site.listen)(Output { pipe: pipe.into(), author, scratch });
         match timeout(limit, self.news()).await {
-            Ok(Some(News::Ready)) => Ok(()),
+            Ok(Some(News::Ready(pid))) => Ok(Pid::from_raw(pid.max(0))),
             Ok(Some(News::Failed(why))) => Err(why),
-            Ok(news) => Err(format!("the worker {} as it started", ending(news))),
+            Ok(news) => Err(format!("the worker {} as it started", ending(news).0)),
             Err(_) => Err(format!("the worker was not ready within {}", show_time(limit))),
         }
     }
 
-    /// Waits until it and all its descendants are gone, and says how it ended.
-    pub async fn ended(&self) -> String {
+    /// Waits until it and all its descendants are gone, and says how it ended and what CPU time
+    /// they used.
+    pub async fn ended(&self) -> (String, Duration) {
         ending(self.news().await)
     }
 
@@ -90,9 +92,9 @@ impl Process {
     }
 }
 
-fn ending(news: Option<News>) -> String {
+fn ending(news: Option<News>) -> (String, Duration) {
     match news {
-        Some(News::Exited(status)) => describe_exit(ExitStatus::from_raw(status)),
-        _ => "was lost with its supervisor".into(),
+        Some(News::Exited { status, cpu }) => (describe_exit(ExitStatus::from_raw(status)), cpu),
+        _ => ("was lost with its supervisor".into(), Duration::ZERO),
     }
 }

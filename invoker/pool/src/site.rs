@@ -1,17 +1,19 @@
 //! What the node has set up for one version, from which its workers are started.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tactus_host::{Host, Policy, Role};
-use tactus_model::{Class, Function, Layout, Plan, StageId};
+use tactus_host::{Policy, Schedule};
+use tactus_model::{Function, Layout, Plan, StageId};
 use tactus_protocol::{Compile, Launch, Orders, Serve};
 
 use crate::launcher::Launcher;
 use crate::process::Process;
+use crate::seats::Seats;
 
 const COMPILE_LIMIT: Duration = Duration::from_secs(600);
 
@@ -27,8 +29,14 @@ pub struct Site {
     pub scratch: PathBuf,
     /// `$TACTUS_STATE`.
     pub state: PathBuf,
-    /// What this host allows.
-    pub host: Host,
+    /// How the workers of each segment run.
+    pub postings: Vec<Posting>,
+    /// The workers that each pool keeps ready.
+    pub warm: usize,
+    /// How the compiler runs.
+    pub ordinary: Policy,
+    /// A file that all versions of the workflow lock, opened for this one.
+    pub lock: File,
     /// The way to the supervisor.
     pub launcher: Launcher,
     /// Called for each new worker. It must not block.
@@ -46,15 +54,24 @@ pub struct Output {
     pub scratch: PathBuf,
 }
 
-/// How the workers of a class are scheduled on this host.
-pub fn worker_policy(host: Host, class: Class) -> Policy {
-    match class {
-        Class::Strict => host.realtime(Role::Worker),
-        Class::BestEffort => Policy::Other,
-    }
+/// What the class of a segment gives its workers.
+#[derive(Debug, Clone)]
+pub struct Posting {
+    /// What is in force.
+    pub schedule: Schedule,
+    /// Whether the class asked for real time.
+    pub realtime: bool,
+    /// The limit on its pools' growth.
+    pub seats: Arc<Seats>,
 }
 
 impl Site {
+    /// Whether this version may have workers. A singleton may once every other version's are gone,
+    /// and no other may while it has any. The lock is a file's, so that holds across restarts too.
+    pub(crate) fn claim(&self) -> bool {
+        if self.plan.singleton { self.lock.try_lock() } else { self.lock.try_lock_shared() }.is_ok()
+    }
+
     /// Makes sure that every WASM stage has machine code. An ordinary process of its own does the
     /// compiling, so that no worker pays for it in memory, and no real-time thread in time.
     pub async fn compile(&self) -> Result<(), String> {
@@ -69,10 +86,10 @@ impl Site {
         if modules.is_empty() {
             return Ok(());
         }
-        let launch = self.launch("compiler", BTreeMap::new(), Policy::Other);
+        let launch = self.launch("compiler", BTreeMap::new(), Schedule::anywhere(self.ordinary));
         let (process, request) = Process::prepare(&Orders::Compile(modules), None, launch)?;
         let scratch = self.scratch.join("compiler");
-        process.start(request, self, "compiler".into(), scratch, COMPILE_LIMIT).await
+        process.start(request, self, "compiler".into(), scratch, COMPILE_LIMIT).await.map(drop)
     }
 
     /// The orders and the launch request for worker number `id`.
@@ -89,10 +106,19 @@ impl Site {
         let mut process_env = env.clone();
         process_env.extend(self.plan.segments[segment].env.clone().unwrap_or_default());
         let first = &self.plan.stages_of(segment)[0].name;
-        let policy = worker_policy(self.host, self.plan.segments[segment].class);
-        let launch = self.launch(first, process_env, policy);
-        let (plan, layout, code) = (self.plan.clone(), self.layout.clone(), self.code.clone());
-        (Serve { plan, segment, layout, code, env, scratch, state: self.state.clone() }, launch)
+        let Posting { schedule, realtime, .. } = &self.postings[segment];
+        let serve = Serve {
+            plan: self.plan.clone(),
+            segment,
+            layout: self.layout.clone(),
+            code: self.code.clone(),
+            env,
+            scratch,
+            state: self.state.clone(),
+            schedule: schedule.clone(),
+            reserve: *realtime,
+        };
+        (serve, self.launch(first, process_env, schedule.clone()))
     }
 
     /// Who can write to the log of a worker of `segment` without a tag.
@@ -104,8 +130,8 @@ impl Site {
         if libraries.is_empty() { "worker".into() } else { libraries.join("+") }
     }
 
-    fn launch(&self, part: &str, env: BTreeMap<String, String>, policy: Policy) -> Launch {
+    fn launch(&self, part: &str, env: BTreeMap<String, String>, schedule: Schedule) -> Launch {
         let title = format!("{}/{part}", self.plan.name);
-        Launch { title, folder: self.layout.working_folder(), env, policy }
+        Launch { title, folder: self.layout.working_folder(), env, schedule }
     }
 }

@@ -1,4 +1,4 @@
-//! How much to hand a worker, and when to start another, from what recent jobs needed.
+//! How much to hand a worker, from what recent jobs needed.
 
 use std::time::Duration;
 
@@ -41,13 +41,6 @@ impl Usage {
     pub fn is_quick(&self) -> bool {
         self.service.is_some_and(|service| service < WAKE_UP)
     }
-}
-
-/// How long an event must have waited before a pool of `workers` grows on a machine with no idle
-/// core. More workers then add no throughput. They only keep a few slow or stuck events from
-/// holding up the rest, so the larger the pool, the longer the wait that it takes.
-pub(crate) fn patience_when_busy(workers: usize, cores: usize) -> Duration {
-    PATIENCE * 10 * workers as u32 / cores as u32
 }
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use rustix::process::Pid;
+use tactus_host::threads::{Thread, family};
 use tactus_model::{Cause, Failure, StageId, attributes, show_time};
 use tactus_mom::{Message, Ticket};
 use tactus_protocol::{Link, Orders, Reply};
@@ -13,6 +15,7 @@ use tactus_shm::Shared;
 use crate::lease::Lease;
 use crate::pools::{Change, Context, Notice, Turn};
 use crate::process::{Process, cannot_start};
+use crate::seats::Seat;
 use crate::sizing::{PATIENCE, Usage};
 
 /// The time for loading a segment's functions and running their init hooks.
@@ -36,6 +39,11 @@ pub(crate) struct Worker {
     /// When it last changed phase, ended a job, or was given one while idle.
     pub since: Instant,
     pub link: Shared<Link>,
+    pub seat: Option<Seat>,
+    /// Once it is ready.
+    pub pid: Option<Pid>,
+    /// What its workflow has been charged for it.
+    cpu: Duration,
     segment: usize,
     process: Rc<Process>,
     /// In the order posted. The first may be at work.
@@ -44,7 +52,12 @@ pub(crate) struct Worker {
 
 impl Worker {
     /// Asks for a process, whose progress then arrives as [`Notice`]s.
-    pub fn start(context: &Context, segment: usize, now: Instant) -> Result<Self, String> {
+    pub fn start(
+        context: &Context,
+        segment: usize,
+        seat: Option<Seat>,
+        now: Instant,
+    ) -> Result<Self, String> {
         let id = context.next_id();
         let (link, link_file) = Shared::create("tactus-link").map_err(cannot_start)?;
         let (serve, launch) = context.site.brief(segment, id);
@@ -59,15 +72,27 @@ impl Worker {
             // Nobody listens once the pools are gone.
             let tell = |change| drop(notices.send(Notice { segment, worker: id, change }));
             match watched.start(request, &site, site.author(segment), scratch, START_LIMIT).await {
-                Ok(()) => {
-                    tell(Change::Ready);
-                    tell(Change::Ended(watched.ended().await));
+                Ok(pid) => {
+                    tell(Change::Ready(pid));
+                    let (how, cpu) = watched.ended().await;
+                    tell(Change::Ended { how, cpu });
                 }
-                Err(why) => tell(Change::Ended(why)),
+                Err(how) => tell(Change::Ended { how, cpu: Duration::ZERO }),
             }
         });
-        let leases = VecDeque::new();
-        Ok(Self { id, phase: Phase::Starting, since: now, link, segment, process, leases })
+        let (pid, cpu, leases) = Default::default();
+        Ok(Self {
+            id,
+            phase: Phase::Starting,
+            since: now,
+            link,
+            seat,
+            pid,
+            cpu,
+            segment,
+            process,
+            leases,
+        })
     }
 
     pub fn enter(&mut self, phase: Phase, now: Instant) {
@@ -83,6 +108,18 @@ impl Worker {
         !self.leases.is_empty()
     }
 
+    /// Whether it is in a stage, and neither it nor anything that it started wants a core.
+    pub fn is_blocked(&self) -> bool {
+        let is_runnable = |thread: Thread| thread.activity().is_none_or(|now| now.runnable);
+        self.pid.is_some_and(|pid| !family(pid).any(is_runnable)) && self.link.progress().is_some()
+    }
+
+    /// Charges its workflow for the part of its `total` CPU time that is new.
+    pub fn charge(&mut self, total: Duration, context: &Context) {
+        context.cpu.update(|cpu| cpu.saturating_add(total.saturating_sub(self.cpu)));
+        self.cpu = self.cpu.max(total);
+    }
+
     /// Whether it could take one more job and soon begin it.
     pub fn has_room(&self, batch: usize, now: Instant) -> bool {
         self.phase == Phase::Ready
@@ -91,8 +128,11 @@ impl Worker {
 
     /// Hands it a job. It may be asleep: ring its bell after the last.
     pub fn post(&mut self, message: Message, context: &Context, usage: &Usage, turn: &mut Turn) {
-        let spares = (0..usage.spares).map_while(|_| context.arena.allocate(usage.spare_size));
-        let lease = Lease::new(message, spares);
+        // Spares only save a request, so they must not crowd out bodies.
+        let (arena, size) = (&context.arena, usage.spare_size);
+        let spare =
+            |_| (arena.used() + size <= arena.capacity() / 4).then(|| arena.allocate(size))?;
+        let lease = Lease::new(message, (0..usage.spares).map_while(spare), turn.now);
         if !self.link.post(lease.job()) {
             turn.broker.publish(lease.message);
             return self.enter(Phase::Dying, turn.now);
@@ -124,8 +164,10 @@ impl Worker {
                         && (done.failed || done.body.len <= plan.max_body) =>
                 {
                     usage.record(&done, plan.max_body);
+                    self.charge(done.cpu, context);
                     self.since = turn.now;
-                    turn.reports.extend(self.leases.pop_front().map(|lease| lease.settle(&done)));
+                    turn.reports
+                        .extend(self.leases.pop_front().map(|lease| lease.settle(&done, turn.now)));
                 }
                 _ => return self.enter(Phase::Dying, turn.now),
             }

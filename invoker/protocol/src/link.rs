@@ -20,7 +20,7 @@ const STAGE_BITS: u32 = 12;
 #[repr(C)]
 pub struct Link {
     jobs: Ring<MAX_BATCH, 6>,
-    replies: Ring<MAX_BATCH, 5>,
+    replies: Ring<MAX_BATCH, 6>,
     grants: Ring<1, 1>,
     /// Armed by the worker, which sleeps on it.
     pub worker_bell: Bell,

@@ -8,12 +8,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tactus_host::Policy;
+use tactus_host::Schedule;
 use tactus_model::{Layout, Plan, StageId};
 
-/// Asks the supervisor for a worker. It comes with the worker's socket and the pipe for its log.
+/// Asks the supervisor for a worker. It comes with the worker's socket, the pipe for its log, and
+/// its version's lock, which the supervisor holds until nothing of the worker is left.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     /// What `ps` shows after `tactus worker`.
@@ -23,7 +25,7 @@ pub struct Launch {
     /// All of its environment.
     pub env: BTreeMap<String, String>,
     /// How it and its children are scheduled.
-    pub policy: Policy,
+    pub schedule: Schedule,
 }
 
 /// What a worker is for.
@@ -63,17 +65,26 @@ pub struct Serve {
     pub scratch: PathBuf,
     /// `$TACTUS_STATE`.
     pub state: PathBuf,
+    /// How it is scheduled.
+    pub schedule: Schedule,
+    /// Whether to keep a reserve of memory, as its class asked for real time.
+    pub reserve: bool,
 }
 
 /// What the node hears of a worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News {
-    /// From the worker: it has compiled its modules, or is ready for events.
-    Ready,
+    /// From the worker: it has compiled its modules, or is ready for events. This is its id.
+    Ready(i32),
     /// From either: why it never will be.
     Failed(String),
-    /// From the supervisor: it and all its descendants are gone. This is its wait status.
-    Exited(i32),
+    /// From the supervisor: it and all its descendants are gone.
+    Exited {
+        /// Its wait status.
+        status: i32,
+        /// The CPU time of them all.
+        cpu: Duration,
+    },
 }
 
 /// How a process ended, as the end of a sentence about it.

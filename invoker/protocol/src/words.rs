@@ -17,7 +17,7 @@ pub struct Job {
     /// Where to start.
     pub stage: StageId,
     /// Whether to record each stage's time.
-    pub traced: bool,
+    pub timed: bool,
     /// The bytes of attributes in the first block.
     pub attributes: usize,
     /// The bytes of body in the second.
@@ -52,6 +52,8 @@ pub struct Done {
     pub largest: usize,
     /// How long it took.
     pub service: Duration,
+    /// The CPU time of the worker and its children so far. It lags by up to a millisecond of work.
+    pub cpu: Duration,
 }
 
 /// From a worker, about the job that it is on.
@@ -74,12 +76,12 @@ fn unpack(word: u64) -> (usize, usize) {
 impl Job {
     pub(crate) fn to_words(self) -> [u64; 6] {
         let [a, b, c, d] = self.blocks.map(|block| block.map_or(0, Block::to_word));
-        [pack(self.stage, self.traced.into()), pack(self.attributes, self.body), a, b, c, d]
+        [pack(self.stage, self.timed.into()), pack(self.attributes, self.body), a, b, c, d]
     }
 
     pub(crate) fn from_words([head, lens, blocks @ ..]: [u64; 6]) -> Self {
-        let ((stage, traced), (attributes, body)) = (unpack(head), unpack(lens));
-        Self { stage, traced: traced != 0, attributes, body, blocks: blocks.map(Block::from_word) }
+        let ((stage, timed), (attributes, body)) = (unpack(head), unpack(lens));
+        Self { stage, timed: timed != 0, attributes, body, blocks: blocks.map(Block::from_word) }
     }
 }
 
@@ -88,20 +90,21 @@ const SUCCEEDED: usize = 1;
 const FAILED: usize = 2;
 
 impl Reply {
-    pub(crate) fn to_words(self) -> [u64; 5] {
+    pub(crate) fn to_words(self) -> [u64; 6] {
         match self {
-            Self::Need(size) => [pack(NEED, size), 0, 0, 0, 0],
+            Self::Need(size) => [pack(NEED, size), 0, 0, 0, 0, 0],
             Self::Done(done) => [
                 pack(if done.failed { FAILED } else { SUCCEEDED }, done.stage),
                 pack(done.attributes.block, done.attributes.len),
                 pack(done.body.block, done.body.len),
                 pack(done.spares, done.largest),
                 done.service.as_nanos() as u64,
+                done.cpu.as_nanos() as u64,
             ],
         }
     }
 
-    pub(crate) fn from_words([head, attributes, body, usage, service]: [u64; 5]) -> Self {
+    pub(crate) fn from_words([head, attributes, body, usage, service, cpu]: [u64; 6]) -> Self {
         let part = |word| {
             let (block, len) = unpack(word);
             Part { block, len }
@@ -117,6 +120,7 @@ impl Reply {
                 spares,
                 largest,
                 service: Duration::from_nanos(service),
+                cpu: Duration::from_nanos(cpu),
             }),
         }
     }

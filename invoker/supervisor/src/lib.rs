@@ -7,12 +7,13 @@
 mod start;
 
 use std::io;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::OwnedFd;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process, wait};
-use tactus_host::{Host, Role, children};
+use tactus_host::{Heirs, Host, children, cpu_time_of_children};
 use tactus_protocol::{Launch, News, Socket};
 
 /// How soon to look again while descendants of a dead worker are still dying.
@@ -27,14 +28,16 @@ struct Worker {
     pidfd: OwnedFd,
     socket: Socket,
     killed: bool,
+    /// Keeps a singleton's next version from starting, even under another node.
+    _lock: OwnedFd,
 }
 
 struct Supervisor {
     /// Until the node is gone.
     node: Option<Socket>,
     workers: Vec<Worker>,
-    /// Reaped, with their wait status. The node is told once their descendants are gone too.
-    dead: Vec<(Socket, i32)>,
+    /// Reaped, with their wait status and CPU time. The node is told once their descendants are gone too.
+    dead: Vec<(Worker, i32, Duration)>,
 }
 
 /// Serves the node on standard input until it is gone, and every worker with it.
@@ -42,7 +45,9 @@ pub fn run() -> io::Result<()> {
     rustix::thread::set_name(c"tactus-super")?;
     children::adopt_orphans(true)?;
     start::leave_terminal();
-    Host::probe()?.realtime(Role::Supervisor).apply()?;
+    if let Some(policy) = Host::probe()?.above_all() {
+        policy.apply(None, Heirs::Reset)?;
+    }
     let node = Some(Socket::take_stdin()?);
     let mut supervisor = Supervisor { node, workers: Vec::new(), dead: Vec::new() };
     while supervisor.node.is_some() || !supervisor.workers.is_empty() || !supervisor.dead.is_empty()
@@ -77,12 +82,18 @@ impl Supervisor {
 
     fn launch(&mut self) {
         let Some(node) = &self.node else { return };
-        match node.receive::<Launch, 2>() {
-            Ok((launch, [socket, log])) => {
+        match node.receive::<Launch, 3>() {
+            Ok((launch, [socket, log, lock])) => {
                 let socket = Socket::from(socket);
                 match start::worker(&launch, &socket, log) {
                     Ok((pid, pidfd)) => {
-                        self.workers.push(Worker { pid, pidfd, socket, killed: false });
+                        self.workers.push(Worker {
+                            pid,
+                            pidfd,
+                            socket,
+                            killed: false,
+                            _lock: lock,
+                        });
                     }
                     Err(error) => start::report_failure(&socket, &error),
                 }
@@ -94,10 +105,15 @@ impl Supervisor {
     }
 
     fn reap(&mut self) -> io::Result<()> {
+        let mut before = cpu_time_of_children();
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if let Some(index) = self.workers.iter().position(|worker| worker.pid == pid) {
-                self.dead.push((self.workers.swap_remove(index).socket, status.as_raw()));
+                self.dead.push((self.workers.swap_remove(index), status.as_raw(), Duration::ZERO));
             }
+            // One that is no worker is taken for a descendant of the last that died.
+            let after = cpu_time_of_children();
+            self.dead.last_mut().into_iter().for_each(|(_, _, cpu)| *cpu += after - before);
+            before = after;
         }
         // What is in no live worker's process group is left from a dead one.
         let is_live = |pid| {
@@ -105,9 +121,9 @@ impl Supervisor {
             self.workers.iter().any(|worker| worker.pid == pid || Some(worker.pid) == group)
         };
         if !self.dead.is_empty() && children::kill_all_but(is_live)?.is_empty() {
-            for (socket, status) in self.dead.drain(..) {
+            for (Worker { socket, .. }, status, cpu) in self.dead.drain(..) {
                 // The node may be gone, and closing the socket tells it enough in any case.
-                let _ = socket.send(&News::Exited(status), &[]);
+                let _ = socket.send(&News::Exited { status, cpu }, &[]);
             }
         }
         Ok(())

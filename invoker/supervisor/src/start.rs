@@ -10,6 +10,7 @@ use std::process::Command;
 use rustix::process::{
     Pid, PidfdFlags, Signal, kill_process, pidfd_open, set_parent_process_death_signal,
 };
+use tactus_host::Heirs;
 use tactus_protocol::{Launch, News, Socket};
 
 /// Gives up the node's terminal, so that a function which prompts there fails, and is not stopped.
@@ -35,8 +36,10 @@ pub(crate) fn worker(launch: &Launch, socket: &Socket, log: OwnedFd) -> io::Resu
         report_failure(socket, &error);
         std::process::exit(1);
     };
-    let pidfd =
-        launch.policy.apply_to(pid).and_then(|()| Ok(pidfd_open(pid, PidfdFlags::empty())?));
+    let pidfd = launch
+        .schedule
+        .apply(Some(pid), Heirs::Inherit)
+        .and_then(|()| Ok(pidfd_open(pid, PidfdFlags::empty())?));
     if pidfd.is_err() {
         kill_process(pid, Signal::KILL)?;
     }

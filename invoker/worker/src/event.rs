@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use tactus_model::{attributes, show_size};
+use tactus_model::{StageId, attributes, show_size};
 use tactus_protocol::{Done, Job, Part};
 use tactus_shm::{Block, Mapping};
 
@@ -141,7 +141,10 @@ impl Event {
     }
 
     fn check_entry(&self, key: &[u8], value: &[u8]) -> Result<()> {
-        ensure!(attributes::is_key(key), "a key is made of letters, digits and `._-`");
+        ensure!(
+            attributes::is_key(key),
+            "a key is made of letters, digits and `._-`, and not under `tactus.`"
+        );
         ensure!(!value.contains(&0) && str::from_utf8(value).is_ok(), "a value is UTF-8 text");
         attributes::ReplyPart::of(key, value).map_err(anyhow::Error::msg)?;
         let size = self.attributes.len + key.len() + value.len();
@@ -178,7 +181,11 @@ impl Event {
     }
 
     /// Makes the stage's output the next one's input, or gives the reason that it failed.
-    pub fn end_stage(&mut self, outcome: Result<()>, time: Option<(&str, Duration)>) -> Result<()> {
+    pub fn end_stage(
+        &mut self,
+        outcome: Result<()>,
+        time: Option<(StageId, Duration)>,
+    ) -> Result<()> {
         let (choice, output) = (std::mem::take(&mut self.choice), self.output.take());
         let unused = match (choice, output) {
             (Choice::Output, Some(output)) => Some(std::mem::replace(&mut self.input, output)),

@@ -40,7 +40,7 @@ pub fn run() -> Result<()> {
     };
     match outcome {
         Ok(segment) => {
-            node.send(&News::Ready, &[])?;
+            node.send(&News::Ready(std::process::id() as i32), &[])?;
             drop(node);
             segment.into_iter().for_each(Segment::serve);
         }
@@ -55,6 +55,11 @@ fn load(orders: Serve, node: &Socket) -> Result<Segment> {
     let ((), [arena, link, doorbell]) = node.receive()?;
     // Functions keep pointers to these for as long as the process lives.
     let port = Box::leak(Box::new(Port::new(Shared::open(link)?, doorbell)));
-    let event = Event::new(Mapping::open(arena)?, port, orders.plan.max_body);
+    let arena = Mapping::open(arena)?;
+    if orders.reserve {
+        arena.lock_reserve();
+        tactus_host::lock_stack();
+    }
+    let event = Event::new(arena, port, orders.plan.max_body);
     Segment::load(orders, port, Current(Box::leak(Box::new(Mutex::new(event)))))
 }

@@ -21,8 +21,8 @@ impl Port {
     }
 
     /// The jobs, until the worker is dismissed.
-    pub fn jobs(&self, may_linger: bool) -> impl Iterator<Item = Job> {
-        let (mut linger, mut brisk) = (Linger::default(), false);
+    pub fn jobs(&self, mut linger: Option<Linger>) -> impl Iterator<Item = Job> {
+        let mut brisk = false;
         std::iter::from_fn(move || {
             if let Some(job) = self.link.take_job() {
                 return Some(job);
@@ -31,7 +31,7 @@ impl Port {
             self.ring();
             let until = Instant::now() + LINGER;
             // From the node's core it sleeps at once, and the kernel wakes it on a better one.
-            while brisk
+            while let Some(linger) = linger.as_mut().filter(|_| brisk)
                 && !self.link.shares_core_with_node()
                 && let now = Instant::now()
                 && now < until
@@ -45,7 +45,7 @@ impl Port {
                 None if !self.link.is_dismissed() => None,
                 job => Some(job),
             });
-            brisk = may_linger && Instant::now() < until;
+            brisk = Instant::now() < until;
             job
         })
     }

@@ -1,11 +1,11 @@
 //! Running a job through the stages of a segment, with no queue and no wake-up between them.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tactus_host::cores;
-use tactus_model::{self as model, Class, Plan, StageId, Step};
+use tactus_host::{Linger, cpu_time};
+use tactus_model::{self as model, Plan, StageId, Step};
 use tactus_protocol::{Done, Job, Serve};
 
 use crate::event::Current;
@@ -25,6 +25,7 @@ pub(crate) struct Segment {
     first: StageId,
     functions: Vec<Box<dyn Function>>,
     port: &'static Port,
+    linger: Option<Linger>,
     event: Current,
 }
 
@@ -33,7 +34,13 @@ impl Segment {
     pub fn load(orders: Serve, port: &'static Port, event: Current) -> Result<Self> {
         let plan = orders.plan.clone();
         let stages = plan.segments[orders.segment].stages.clone();
-        let mut segment = Self { plan, first: stages.start, functions: Vec::new(), port, event };
+        // A real-time thread's yield gives nothing to ordinary ones, the caller among them. And
+        // with more segments than spare cores, their workers would only take turns at waiting.
+        let lingers =
+            !orders.schedule.policy.is_realtime() && plan.segments.len() < orders.schedule.cores();
+        let linger = lingers.then(|| Linger::under(&orders.schedule));
+        let mut segment =
+            Self { plan, first: stages.start, functions: Vec::new(), port, linger, event };
         for id in stages {
             let stage = &orders.plan.stages[id];
             let setting = Setting { orders: &orders, id, stage, event };
@@ -52,13 +59,15 @@ impl Segment {
 
     /// Runs jobs until the node dismisses this worker.
     pub fn serve(mut self) {
-        // A real-time thread's yield gives nothing to ordinary ones, the caller among them. And
-        // with more segments than spare cores, their workers would only take turns at waiting.
-        let class = self.plan.segments[self.plan.stages[self.first].segment].class;
-        let may_linger = class == Class::BestEffort && self.plan.segments.len() < cores();
-        for job in self.port.jobs(may_linger) {
+        // The CPU time takes two system calls, so tiny jobs share a reading.
+        let (mut cpu, mut unread) = (cpu_time(), Duration::ZERO);
+        for job in self.port.jobs(self.linger.take()) {
             let done = self.run(job);
-            self.port.finish(done);
+            unread += done.service;
+            if unread >= Duration::from_millis(1) {
+                (cpu, unread) = (cpu_time(), Duration::ZERO);
+            }
+            self.port.finish(Done { cpu, ..done });
         }
     }
 
@@ -68,9 +77,9 @@ impl Segment {
         let mut stage = job.stage;
         let outcome = loop {
             self.port.link.enter(stage);
-            let entered = job.traced.then(Instant::now);
+            let entered = job.timed.then(Instant::now);
             let outcome = self.functions[stage - self.first].call();
-            let time = entered.map(|entered| (&*self.plan.stages[stage].name, entered.elapsed()));
+            let time = entered.map(|entered| (stage, entered.elapsed()));
             let outcome = self.event.lock().end_stage(outcome, time);
             match self.plan.route(stage) {
                 Step::Stage(next) if outcome.is_ok() && self.holds(next) => stage = next,

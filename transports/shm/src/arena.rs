@@ -1,6 +1,6 @@
 //! The node's side of an arena: it alone allocates, and a [`Buffer`] owns each block in use.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use std::{fmt, io};
 use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::allocator::{Allocator, Block};
-use crate::mapping::Mapping;
+use crate::mapping::{LOCKED_RESERVE, Mapping};
 
 /// The bytes of each block size that stay in memory however long the arena is idle.
 const RESERVE: usize = 16 << 10;
@@ -23,15 +23,39 @@ struct Inner {
     mapping: Arc<Mapping>,
     file: OwnedFd,
     allocator: RefCell<Allocator>,
+    /// The bytes that its buffers hold.
+    filled: Cell<usize>,
+    /// The same, over all the arenas that share it.
+    tally: Rc<Cell<usize>>,
+    /// The bytes at its start that are never given back.
+    locked: Cell<usize>,
 }
 
 impl Arena {
-    /// Reserves `capacity` bytes of address space, rounded up to a power of two.
-    pub fn new(capacity: usize) -> io::Result<Self> {
+    /// Reserves `capacity` bytes of address space, rounded up to a power of two. It counts what
+    /// its buffers hold in `tally` too.
+    pub fn new(capacity: usize, tally: Rc<Cell<usize>>) -> io::Result<Self> {
         let capacity = capacity.next_power_of_two();
         let (mapping, file) = Mapping::create("tactus-arena", capacity)?;
         let allocator = RefCell::new(Allocator::new(capacity));
-        Ok(Self(Rc::new(Inner { mapping: Arc::new(mapping), file, allocator })))
+        let (mapping, filled, locked) = (Arc::new(mapping), Cell::new(0), Cell::new(0));
+        Ok(Self(Rc::new(Inner { mapping, file, allocator, filled, tally, locked })))
+    }
+
+    /// Keeps a small reserve in memory from now on, so that small events meet no page fault.
+    pub fn lock_reserve(&self) {
+        self.0.mapping.lock_reserve();
+        self.0.locked.set(LOCKED_RESERVE);
+    }
+
+    /// The bytes that its buffers hold.
+    pub fn filled(&self) -> usize {
+        self.0.filled.get()
+    }
+
+    /// The bytes of address space that it has.
+    pub fn capacity(&self) -> usize {
+        self.0.mapping.size()
     }
 
     /// An empty buffer with room for at least `capacity` bytes, unless the arena is full.
@@ -44,7 +68,7 @@ impl Arena {
         Some(Buffer { arena: self.clone(), block, len: 0 })
     }
 
-    /// The bytes that buffers hold.
+    /// The bytes of address space in its buffers' blocks.
     pub fn used(&self) -> usize {
         self.0.allocator.borrow().used()
     }
@@ -57,6 +81,7 @@ impl Arena {
     }
 
     fn release(&self, range: Range<usize>) {
+        let range = range.start.max(self.0.locked.get())..range.end;
         if range.len() >= rustix::param::page_size() {
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // At worst the pages stay, and are used again.
@@ -91,15 +116,22 @@ impl Buffer {
         let fits = bytes.len() <= self.block.capacity() - self.len;
         if fits {
             self.arena.0.mapping.fill(self.block.prefix(self.len).end, bytes);
-            self.len += bytes.len();
+            self.set_len(self.len + bytes.len());
         }
         fits
     }
 
     /// Takes a worker's word that it wrote `len` bytes, if the block can hold that many.
     pub fn with_len(mut self, len: usize) -> Option<Self> {
-        self.len = (len <= self.block.capacity()).then_some(len)?;
+        self.set_len((len <= self.block.capacity()).then_some(len)?);
         Some(self)
+    }
+
+    fn set_len(&mut self, len: usize) {
+        for count in [&self.arena.0.filled, &*self.arena.0.tally] {
+            count.set(count.get() + len - self.len);
+        }
+        self.len = len;
     }
 
     /// Its bytes for another thread. They are right for as long as this buffer is kept unchanged.
@@ -118,6 +150,7 @@ impl Deref for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        self.set_len(0);
         self.arena.0.allocator.borrow_mut().free(self.block);
     }
 }
@@ -147,28 +180,33 @@ mod tests {
 
     #[test]
     fn a_second_mapping_edits_the_same_bytes() {
-        let arena = Arena::new(1 << 20).unwrap();
+        let arena = Arena::new(1 << 20, Rc::default()).unwrap();
         let mut buffer = arena.allocate(3).unwrap();
         assert!(buffer.append(b"abc"));
         assert!(!buffer.append(&[0; 256]));
         Mapping::open(&arena).unwrap().bytes_mut(buffer.block().prefix(3))[1] = b'!';
         assert_eq!(&*buffer, b"a!c");
         assert!(buffer.with_len(257).is_none());
-        assert_eq!(arena.used(), 0);
+        assert_eq!((arena.used(), arena.filled()), (0, 0));
     }
 
     #[test]
     fn idle_pages_go_back_to_the_kernel() {
-        let arena = Arena::new(1 << 30).unwrap();
+        let arena = Arena::new(1 << 30, Rc::default()).unwrap();
         let resident = || rustix::fs::fstat(&arena).unwrap().st_blocks * 512;
         assert!(arena.allocate(1 << 20).unwrap().append(&vec![1; 1 << 20]));
         assert!(resident() >= 1 << 20);
         while arena.trim() {}
         assert_eq!(resident(), 0);
+
+        arena.lock_reserve();
+        drop(arena.allocate(1 << 20));
+        while arena.trim() {}
+        assert_eq!(resident(), LOCKED_RESERVE as i64);
     }
 
     #[test]
     fn it_cannot_be_resized() {
-        assert!(rustix::fs::ftruncate(Arena::new(1 << 20).unwrap(), 0).is_err());
+        assert!(rustix::fs::ftruncate(Arena::new(1 << 20, Rc::default()).unwrap(), 0).is_err());
     }
 }

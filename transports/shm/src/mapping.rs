@@ -2,13 +2,18 @@
 
 #![expect(unsafe_code, reason = "mmap, and references into memory that another process maps")]
 
+use std::hint::black_box;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, OwnedFd};
 use std::{io, ptr, slice};
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd_create};
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mlock, mmap, munmap};
+use rustix::param::page_size;
+
+/// The part of a real-time workflow's arena that is always in memory.
+pub(crate) const LOCKED_RESERVE: usize = 64 << 10;
 
 /// Bytes that another process maps too.
 ///
@@ -46,6 +51,19 @@ impl Mapping {
         // SAFETY: this changes no content. A core dump would otherwise write out every sparse page.
         unsafe { madvise(base, len, Advice::LinuxDontDump)? };
         Ok(mapping)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Touches the start of an arena, where small events land, and locks it if the limit allows.
+    pub fn lock_reserve(&self) {
+        let reserve = self.bytes(0..LOCKED_RESERVE.min(self.len));
+        // SAFETY: the range is inside the mapping, and locking changes none of its bytes.
+        if unsafe { mlock(self.base.cast(), reserve.len()) }.is_err() {
+            black_box(reserve.iter().step_by(page_size()).fold(0, |all, byte| all | byte));
+        }
     }
 
     /// Reads a range. Panics if it is not inside the mapping.

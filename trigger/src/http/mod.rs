@@ -9,7 +9,7 @@ mod server;
 
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub use routes::{Reach, Route, Routes};
-pub use server::serve;
+pub use server::{Door, serve};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -4,16 +4,14 @@ use bytes::{Buf, Bytes};
 use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
-use tactus_model::{Cause, Failure, Problem, attributes};
+use tactus_model::attributes::{self, ReplyPart};
+use tactus_model::{Cause, Failure, Plan, Problem};
 use tactus_mom::Event;
 use tactus_shm::Buffer;
+use tactus_telemetry::Split;
 
 pub(super) const RUN: HeaderName = HeaderName::from_static("tactus-run");
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
-
-/// Headers that frame the response or steer the connection, which only the server may write.
-const RESERVED: [&str; 7] =
-    ["connection", "content-length", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"];
 
 pub(super) enum Payload {
     Arena { buffer: Buffer, sent: usize },
@@ -49,39 +47,41 @@ pub(super) fn success(output: Event, from_request: usize) -> Result<Response<Pay
     // A private copy, so that no worker can change a header after it was checked.
     let set_by_stages = output.attributes.get(from_request..).unwrap_or_default().to_vec();
     for (key, value) in attributes::entries(&set_by_stages) {
-        apply(&mut response, key, value).ok_or_else(|| {
-            let [key, value] = [key, value].map(String::from_utf8_lossy);
-            let detail = format!("a stage set `{key}` to {value:?}, which a reply cannot carry");
+        apply(&mut response, key, value).map_err(|why| {
+            let detail =
+                format!("cannot set the attribute {:?}: {why}", String::from_utf8_lossy(key));
             Failure { cause: Cause::Failed, stage: None, detail }
         })?;
     }
     Ok(response)
 }
 
-fn apply(response: &mut Response<Payload>, key: &[u8], value: &[u8]) -> Option<()> {
-    let name = if key == attributes::CONTENT_TYPE.as_bytes() {
-        header::CONTENT_TYPE
-    } else if let Some(name) = key.strip_prefix(b"response.header.") {
-        HeaderName::from_bytes(name).ok().filter(|name| !RESERVED.contains(&name.as_str()))?
-    } else if key == b"response.status" {
-        let status = StatusCode::from_bytes(value).ok();
-        *response.status_mut() = status.filter(|status| (200..600).contains(&status.as_u16()))?;
-        return Some(());
-    } else if key == attributes::TIMING.as_bytes() {
-        let (stage, nanoseconds) = str::from_utf8(value).ok()?.split_once(' ')?;
-        let timing = format!("{stage};dur={:.6}", nanoseconds.parse::<u64>().ok()? as f64 / 1e6);
-        response.headers_mut().try_append(SERVER_TIMING, timing.try_into().ok()?).ok()?;
-        return Some(());
-    } else {
-        return Some(());
+fn apply(response: &mut Response<Payload>, key: &[u8], value: &[u8]) -> Result<(), &'static str> {
+    let added = match ReplyPart::of(key, value)? {
+        ReplyPart::None => return Ok(()),
+        ReplyPart::Status(status) => {
+            *response.status_mut() = status;
+            return Ok(());
+        }
+        // The one header whose values cannot be joined into one line.
+        ReplyPart::Header(name, value) if name == header::SET_COOKIE => {
+            response.headers_mut().try_append(name, value).map(drop)
+        }
+        ReplyPart::Header(name, value) => response.headers_mut().try_insert(name, value).map(drop),
     };
-    let (headers, value) = (response.headers_mut(), HeaderValue::from_bytes(value).ok()?);
-    // The one header whose values cannot be joined into one line.
-    if name == header::SET_COOKIE {
-        headers.try_append(name, value).ok().map(drop)
-    } else {
-        headers.try_insert(name, value).ok().map(drop)
-    }
+    added.map_err(|_| "there are too many headers")
+}
+
+/// Where a run's time went, in milliseconds. No stage's name has a dot.
+pub(super) fn timing(split: &Split, plan: &Plan) -> Option<(HeaderName, HeaderValue)> {
+    let stages =
+        split.stages.iter().filter_map(|&(id, time)| Some((&*plan.stages.get(id)?.name, time)));
+    let parts = [("tactus.queue", split.queue), ("tactus.transport", split.transport)]
+        .into_iter()
+        .chain(stages);
+    let parts: Vec<_> =
+        parts.map(|(name, time)| format!("{name};dur={:.6}", time.as_secs_f64() * 1e3)).collect();
+    Some((SERVER_TIMING, parts.join(", ").try_into().ok()?))
 }
 
 /// Leaves out a body that HTTP forbids. Hyper does so for HTTP/1.1, but not for HTTP/2.
@@ -96,7 +96,10 @@ pub(super) fn frame(mut response: Response<Payload>, only_head: bool) -> Respons
 
 pub(super) fn explain(failure: &Failure) -> Problem {
     let status = match failure.cause {
-        Cause::Busy => StatusCode::TOO_MANY_REQUESTS,
+        Cause::Busy { retry_after } => {
+            let problem = Problem::new(StatusCode::TOO_MANY_REQUESTS, &failure.detail);
+            return Problem { retry_after: Some(retry_after), ..problem };
+        }
         Cause::Failed => StatusCode::BAD_GATEWAY,
         Cause::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         Cause::TimedOut => StatusCode::GATEWAY_TIMEOUT,

@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderName};
 use hyper::http::request::Parts;
-use tactus_model::{Problem, RunId, attributes, show_size, show_time};
+use tactus_model::{Failure, Problem, RunId, attributes, parse_time, show_size, show_time};
 use tactus_mom::Event;
 use tactus_shm::Buffer;
 use tokio::time::timeout;
@@ -16,7 +16,9 @@ use super::reply::explain;
 use crate::Workflow;
 
 /// Asks for the time of each stage.
-const TRACE: HeaderName = HeaderName::from_static("tactus-trace");
+pub(super) const TRACE: HeaderName = HeaderName::from_static("tactus-trace");
+/// Gives one run a deadline of its own.
+const DEADLINE: HeaderName = HeaderName::from_static("tactus-deadline");
 /// How long a client may send nothing in the middle of a body.
 const STALL: Duration = Duration::from_secs(30);
 /// How long to go on reading a body that was refused.
@@ -35,17 +37,36 @@ pub(super) async fn read(
     body: &mut impl Source,
     run: RunId,
     workflow: &impl Workflow,
-) -> Result<Event, Problem> {
+) -> Result<(Event, Option<Duration>), Problem> {
+    let deadline = head.headers.get(DEADLINE).map(|value| {
+        let detail = "Tactus-Deadline is a time with its unit, such as 5ms";
+        value
+            .to_str()
+            .ok()
+            .and_then(parse_time)
+            .ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, detail))
+    });
+    let deadline = deadline.transpose()?;
     let encoded = encode(head, run, &workflow.plan().name);
     if encoded.len() > attributes::MAX_SIZE {
         let detail = format!("the path and headers are over {}", show_size(attributes::MAX_SIZE));
         return Err(Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail));
     }
     let body = read_body(body, workflow).await?;
-    let mut attributes =
-        workflow.admission().draft(encoded.len() + SLACK).map_err(|f| explain(&f))?;
-    attributes.append(&encoded).map_err(|f| explain(&f))?;
-    Ok(Event { attributes: attributes.finish(), body, traced: head.headers.contains_key(TRACE) })
+    let attributes = with_room(workflow, || workflow.admission().attach(&encoded, SLACK))?;
+    Ok((Event::new(attributes, body, head.headers.contains_key(TRACE)), deadline))
+}
+
+fn with_room<T>(
+    workflow: &impl Workflow,
+    mut attempt: impl FnMut() -> Result<T, Failure>,
+) -> Result<T, Problem> {
+    loop {
+        match attempt() {
+            Err(_) if workflow.make_room() => {}
+            result => return result.map_err(|failure| explain(&failure)),
+        }
+    }
 }
 
 async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<Buffer, Problem> {
@@ -59,8 +80,8 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
         Problem::new(StatusCode::REQUEST_TIMEOUT, detail)
     };
     let announced = usize::try_from(body.size_hint().lower()).ok().filter(|&size| size <= limit);
-    let draft = workflow.admission().draft(announced.ok_or_else(too_large)?);
-    let mut draft = draft.map_err(|f| explain(&f))?;
+    let announced = announced.ok_or_else(too_large)?;
+    let mut draft = with_room(workflow, || workflow.admission().draft(announced))?;
     while !body.is_end_stream()
         && let Some(frame) = timeout(STALL, body.frame()).await.map_err(stalled)?
     {
@@ -71,7 +92,7 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
         if draft.size() + bytes.len() > limit {
             return Err(too_large());
         }
-        draft.append(bytes).map_err(|f| explain(&f))?;
+        with_room(workflow, || draft.append(bytes))?;
     }
     Ok(draft.finish())
 }

@@ -35,6 +35,14 @@ impl Node {
         node
     }
 
+    /// A node with this node file.
+    pub fn configured(node_file: &str) -> Self {
+        let mut node = Self::stopped();
+        node.write("node.toml", node_file);
+        node.up(&[], &["--config", "node.toml"]);
+        node
+    }
+
     pub fn stopped() -> Self {
         let folder = tempfile::Builder::new().prefix("tactus test é ").tempdir().unwrap();
         fs::create_dir(folder.path().join("project")).unwrap();
@@ -109,6 +117,29 @@ impl Node {
     pub fn deploy(&self, keys: &str, stages: &[&str]) -> Ran {
         self.write_workflow(keys, stages);
         self.cli(&["deploy", "."])
+    }
+
+    /// Deploys a second workflow, and returns where to call it.
+    pub fn deploy_as(&self, name: &str, keys: &str, stage: &str) -> String {
+        self.write(
+            "other.toml",
+            format!("name = '{name}'\n{keys}\n[[stage]]\nname = 's'\n{stage}"),
+        );
+        self.cli(&["deploy", "other.toml", "--json"]).json()["url"].as_str().unwrap().into()
+    }
+
+    /// Waits until this many events are in the queue.
+    pub fn until_waiting(&self, events: usize) {
+        eventually("the events queue up", || self.describe()["runs"]["waiting"] == events);
+    }
+
+    /// The niceness, the real-time priority and the policy of one of its threads.
+    pub fn thread_policy(&self, name: &str) -> String {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        let mut stats =
+            threads.filter_map(|task| fs::read_to_string(task.path().join("stat")).ok());
+        let stat = stats.find(|stat| stat.contains(&format!("({name})"))).unwrap();
+        [18, 39, 40].map(|field| stat.split(' ').nth(field).unwrap()).join(" ")
     }
 
     pub fn describe(&self) -> Value {

@@ -15,6 +15,26 @@ pub use reply::{Reply, send};
 
 pub const TACTUS: &str = env!("CARGO_BIN_EXE_tactus");
 
+/// Appends the niceness, the real-time priority and the policy of a grandchild of the worker.
+pub const REPORT: &str =
+    "spawn = ['sh', '-c', 'cat; cut -d \" \" -f 19,40,41 /proc/self/stat; true']";
+
+/// Where it does not, tests check what the node does without. CI must check both.
+pub fn host_allows_realtime() -> bool {
+    let allowed = run(Command::new("chrt").args(["-f", "99", "true"])).code == Some(0);
+    assert!(allowed || std::env::var_os("CI").is_none(), "CI must be allowed SCHED_FIFO");
+    allowed
+}
+
+/// A command that runs the rest of its line with no right to real-time scheduling.
+pub fn without_realtime() -> Vec<&'static str> {
+    let mut wrapper = vec!["prlimit", "--rtprio=0"];
+    if rustix::process::geteuid().is_root() {
+        wrapper.extend(["setpriv", "--bounding-set=-sys_nice", "--inh-caps=-sys_nice"]);
+    }
+    wrapper
+}
+
 /// Waits for something that must happen. The limit only ends a test that has failed.
 #[track_caller]
 pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {

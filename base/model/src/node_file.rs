@@ -1,0 +1,168 @@
+//! The node file: the node's name, and its classes.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tactus_host::{Policy, Schedule};
+use toml::Spanned;
+
+use crate::class::{BEST_EFFORT, Class, Classes, Limits, STRICT};
+use crate::mistake::Mistake;
+use crate::units::{Rate, Size, Time};
+use crate::validate::{count, name, read_toml, size, time};
+
+/// A checked node file. The default is a node with no file.
+#[derive(Debug, Clone, Default)]
+pub struct NodeFile {
+    /// What the node calls itself.
+    pub name: Option<String>,
+    /// The built-in ones and the file's.
+    pub classes: Classes,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    name: Option<Spanned<String>>,
+    #[serde(default)]
+    class: BTreeMap<Spanned<String>, ClassTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [class.NAME] table")]
+struct ClassTable {
+    policy: Option<Kind>,
+    priority: Option<Spanned<i64>>,
+    nice: Option<Spanned<i64>>,
+    runtime: Option<Spanned<Time>>,
+    period: Option<Spanned<Time>>,
+    cpus: Option<Spanned<Vec<usize>>>,
+    listen: Option<Spanned<String>>,
+    rate: Option<Rate>,
+    concurrency: Option<Spanned<i64>>,
+    workers: Option<Spanned<i64>>,
+    connections: Option<Spanned<i64>>,
+    bytes: Option<Spanned<Size>>,
+}
+
+#[derive(Deserialize, Clone, Copy, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Fifo,
+    Rr,
+    Other,
+    Batch,
+    Idle,
+    Deadline,
+}
+
+impl NodeFile {
+    /// Reads and checks a node file, for a host that has these `cpus`.
+    pub fn parse(source: &str, cpus: Option<&[usize]>) -> Result<Self, Mistake> {
+        let document: Document = read_toml(source)?;
+        let mut classes = Classes::default();
+        for (key, table) in document.class {
+            let (at, key) = (key.span(), name(key)?);
+            let class = class(&key, at, table, cpus)?;
+            classes.0.insert(key, class);
+        }
+        Ok(Self { name: document.name.map(name).transpose()?, classes })
+    }
+}
+
+fn class(
+    name: &str,
+    at: Range<usize>,
+    mut table: ClassTable,
+    host: Option<&[usize]>,
+) -> Result<Class, Mistake> {
+    let policy = policy(name, at, &mut table)?;
+    let mut cpus = Vec::new();
+    if let Some(listed) = table.cpus {
+        let wrong = |cause: String, help: String| Err(Mistake::new(listed.span(), cause, help));
+        cpus.extend(listed.get_ref());
+        if cpus.is_empty() {
+            return wrong("`cpus` is empty".into(), "leave it out to use every core".into());
+        } else if let Some(host) = host
+            && let Some(cpu) = cpus.iter().find(|cpu| !host.contains(cpu))
+        {
+            return wrong(format!("this node has no core {cpu}"), format!("choose from {host:?}"));
+        }
+        cpus.sort_unstable();
+        cpus.dedup();
+    }
+    let limits = Limits {
+        rate: table.rate,
+        concurrency: count(table.concurrency, "concurrency", 1..=1 << 20)?,
+        workers: count(table.workers, "workers", 1..=1 << 20)?,
+        connections: count(table.connections, "connections", 1..=1 << 20)?,
+        bytes: size(table.bytes, "bytes", 1..=1 << 40)?,
+    };
+    let listen = table.listen.map(|listen| address(name, &listen)).transpose()?;
+    Ok(Class { schedule: Schedule { policy, cpus }, listen, limits })
+}
+
+fn policy(name: &str, at: Range<usize>, table: &mut ClassTable) -> Result<Policy, Mistake> {
+    let missing =
+        |key, help| Mistake::new(at.clone(), format!("class `{name}` needs `{key}`"), help);
+    let built_in = Classes::default().0.remove(name).map(|class| class.schedule.policy);
+    let usual = built_in.map(|policy| if policy.is_realtime() { Kind::Fifo } else { Kind::Other });
+    let kinds = "add one of fifo, rr, deadline, other, batch and idle";
+    let kind = table.policy.or(usual).ok_or_else(|| missing("policy", kinds))?;
+
+    use Kind::*;
+    for (key, span, kinds) in [
+        ("priority", table.priority.as_ref().map(Spanned::span), &[Fifo, Rr][..]),
+        ("nice", table.nice.as_ref().map(Spanned::span), &[Other, Batch]),
+        ("runtime", table.runtime.as_ref().map(Spanned::span), &[Deadline]),
+        ("period", table.period.as_ref().map(Spanned::span), &[Deadline]),
+        ("cpus", table.cpus.as_ref().map(Spanned::span), &[Fifo, Rr, Other, Batch, Idle]),
+    ] {
+        if let Some(span) = span.filter(|_| !kinds.contains(&kind)) {
+            let cause = format!("the kernel has no `{key}` for this policy");
+            return Err(Mistake::new(span, cause, "remove it, or choose another `policy`"));
+        }
+    }
+    let nice = count(table.nice.take(), "nice", 0..=19)?.unwrap_or(0) as i8;
+    let priority = count(table.priority.take(), "priority", 1..=97)?.map(|number| number as u8);
+    let priority = priority.or(built_in.and_then(Policy::priority));
+    let priority = priority.ok_or_else(|| missing("priority", "add a number from 1 to 97"));
+    Ok(match kind {
+        Fifo => Policy::Fifo { priority: priority? },
+        Rr => Policy::Rr { priority: priority? },
+        Other => Policy::Other { nice },
+        Batch => Policy::Batch { nice },
+        Idle => Policy::Idle,
+        Deadline => {
+            let span = table.runtime.as_ref().map_or(at.clone(), Spanned::span);
+            let both = r#"add both, such as runtime = "2ms" and period = "10ms""#;
+            let runtime = time(table.runtime.take())?.ok_or_else(|| missing("runtime", both))?;
+            let period = time(table.period.take())?.ok_or_else(|| missing("period", both))?;
+            let (least, longest) = (Duration::from_micros(100), Duration::from_secs(4));
+            if runtime < least || runtime > period * 9 / 10 || period > longest {
+                let help = "give a runtime from 100us to 90% of a period of at most 4s";
+                return Err(Mistake::new(span, "the kernel cannot keep this reservation", help));
+            }
+            let [runtime_us, period_us] = [runtime, period].map(|time| time.as_micros() as u64);
+            Policy::Deadline { runtime_us, period_us }
+        }
+    })
+}
+
+fn address(class: &str, listen: &Spanned<String>) -> Result<SocketAddr, Mistake> {
+    let wrong = |cause: &str, help: &str| Mistake::new(listen.span(), cause, help);
+    match class {
+        STRICT => Err(wrong("this class has its port", "give `tactus up` --strict-listen")),
+        BEST_EFFORT => Err(wrong("this class has its port", "give `tactus up` --listen")),
+        _ => parse_address(listen.get_ref()).map_err(|help| wrong("this is not an address", help)),
+    }
+}
+
+/// Reads an address to listen on. `localhost` is IPv4's.
+pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = text.to_socket_addrs().ok().and_then(Iterator::min);
+    found.ok_or("expected HOST:PORT, such as 127.0.0.1:8080")
+}

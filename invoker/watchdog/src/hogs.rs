@@ -1,0 +1,120 @@
+//! Finding the real-time threads that hog the machine, and moving them out of the way.
+//!
+//! Any of them may exit at any moment, so a call on one that fails is of no concern.
+
+use std::collections::{HashMap, HashSet};
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::{Pid, getpid};
+use tactus_host::threads::{Thread, family};
+use tactus_host::{Heirs, Policy};
+
+/// How long the hogs step aside.
+const RELIEF: Duration = Duration::from_millis(30);
+/// Not `Idle`, from which a thread with no privilege may not return.
+const ASIDE: Policy = Policy::Other { nice: 19 };
+
+#[derive(Clone, Copy)]
+pub(crate) struct Suspect {
+    thread: Thread,
+    policy: Policy,
+    heirs: Heirs,
+    runnable: bool,
+    cpu_time: Duration,
+}
+
+impl Suspect {
+    fn schedule(&self, policy: Policy) {
+        let _ = policy.apply(Some(self.thread.id), self.heirs);
+    }
+}
+
+/// The node's threads that have a real-time priority, at one moment. The kernel itself bounds
+/// those under `SCHED_DEADLINE`.
+pub(crate) struct Census(HashMap<Thread, Suspect>);
+
+impl Census {
+    pub fn take(node: Pid) -> Self {
+        let own_priority = Policy::of(None).ok().and_then(|(policy, _)| policy.priority());
+        let examine = |thread: Thread| {
+            let (policy, heirs) = Policy::of(Some(thread.id)).ok()?;
+            // The supervisor has the watchdog's own priority, and must stay able to kill.
+            let is_peer = heirs == Heirs::Reset && policy.priority() == own_priority;
+            policy.priority().filter(|_| !is_peer && thread.process != getpid())?;
+            let (runnable, cpu_time) =
+                (thread.activity()?.runnable, thread.cpu_time().unwrap_or_default());
+            Some((thread, Suspect { thread, policy, heirs, runnable, cpu_time }))
+        };
+        Self(family(node).filter_map(examine).collect())
+    }
+
+    /// Those that wanted a core both times. One that only waits behind a hog is among them, as it
+    /// may be the next, and loses nothing by it.
+    pub fn hogs_since(&self, before: &Self) -> Vec<Suspect> {
+        let was_runnable = |thread| before.0.get(thread).is_some_and(|earlier| earlier.runnable);
+        self.0.values().filter(|now| now.runnable && was_runnable(&now.thread)).copied().collect()
+    }
+
+    /// Whether they used half a core between them, or came and went too fast to tell.
+    pub fn was_busy_since(&self, before: &Self, interval: Duration) -> bool {
+        let used =
+            |now: &Suspect| Some(now.cpu_time.saturating_sub(before.0.get(&now.thread)?.cpu_time));
+        self.0.values().map(used).sum::<Option<Duration>>().is_none_or(|used| used > interval / 2)
+    }
+
+    pub fn all(self) -> Vec<Suspect> {
+        self.0.into_values().collect()
+    }
+}
+
+/// The threads at the lowest real-time priority, each with its own policy and its sleeps so far.
+#[derive(Default)]
+pub(crate) struct Probation(HashMap<Thread, (Suspect, u64)>);
+
+impl Probation {
+    /// Has `hogs` step aside for a moment, and then puts them on probation.
+    pub fn relieve(&mut self, hogs: Vec<Suspect>) {
+        if hogs.is_empty() {
+            return;
+        }
+        hogs.iter().for_each(|hog| hog.schedule(ASIDE));
+        sleep(RELIEF);
+        let mut searched = HashSet::new();
+        for hog in &hogs {
+            // One that is on probation already was found at the lowest priority, not at its own.
+            let hog = self.0.get(&hog.thread).map_or(*hog, |&(first, _)| first);
+            self.admit(hog);
+            // What it started meanwhile has inherited the demotion.
+            if hog.heirs == Heirs::Inherit && searched.insert(hog.thread.process) {
+                let is_new = |thread: &Thread| !hogs.iter().any(|hog| hog.thread == *thread);
+                for thread in family(hog.thread.process).filter(is_new) {
+                    if Policy::of(Some(thread.id)).is_ok_and(|(policy, _)| policy == ASIDE) {
+                        self.admit(Suspect { thread, ..hog });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Restores the threads that have slept.
+    pub fn review(&mut self) {
+        self.0.retain(|thread, (hog, sleeps)| match thread.activity() {
+            Some(now) if now.runnable && now.sleeps == *sleeps => true,
+            Some(_) => {
+                // Unless a reload has given it another policy since.
+                let lowest = hog.policy.with_priority(1);
+                if Policy::of(Some(thread.id)).is_ok_and(|(policy, _)| policy == lowest) {
+                    hog.schedule(hog.policy);
+                }
+                false
+            }
+            None => false,
+        });
+    }
+
+    fn admit(&mut self, hog: Suspect) {
+        hog.schedule(hog.policy.with_priority(1));
+        self.0.extend(hog.thread.activity().map(|now| (hog.thread, (hog, now.sleeps))));
+    }
+}

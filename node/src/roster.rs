@@ -1,0 +1,220 @@
+//! The node's classes as they run: each with its loop, its port, and what the host granted it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{self, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use tactus_controller::{Deployed, wire};
+use tactus_host::{Grant, Host};
+use tactus_model::{
+    BEST_EFFORT, Class, FileMistake, Limits, MAX_FILE_SIZE, NodeFile, Requirement, STRICT,
+};
+use tactus_pool::{Posting, Seats};
+use tactus_trigger::http::Reach;
+use tokio::net::TcpSocket;
+
+use crate::class_loop::ClassLoop;
+
+/// The connections that the control port may have, and the descriptors kept for it and the store.
+pub(crate) const CONTROL_CONNECTIONS: usize = 128;
+const CONTROL_DESCRIPTORS: usize = 256;
+
+/// Reads the node file, if there is one. With a `host`, its cores are checked too.
+pub fn read_node_file(path: Option<&Path>, host: Option<&Host>) -> Result<NodeFile> {
+    let Some(path) = path else { return Ok(NodeFile::default()) };
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_SIZE as u64 + 1).read_to_string(&mut text))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let parsed = NodeFile::parse(&text, host.map(|host| &*host.cpus));
+    Ok(parsed.map_err(|mistake| FileMistake { mistake, file: path.into(), text })?)
+}
+
+/// It never changes: a reload makes the next, which takes over the loops of the classes that stay.
+#[derive(Default)]
+pub(crate) struct Roster {
+    pub file: NodeFile,
+    pub classes: BTreeMap<String, Running>,
+}
+
+pub(crate) struct Running {
+    pub the_loop: Arc<ClassLoop>,
+    pub url: Option<String>,
+    asked: Class,
+    grant: Grant,
+    limits: Limits,
+    seats: Arc<Seats>,
+}
+
+/// The listeners that a new roster has bound, and its loops have yet to accept from.
+pub(crate) type Unopened = Vec<(String, net::TcpListener)>;
+
+impl Roster {
+    /// Makes the roster for `file`. Nothing that runs is changed until it is put in force.
+    pub async fn successor(&self, file: NodeFile, host: &Host) -> Result<(Self, Unopened)> {
+        let (mut classes, mut unopened) = (BTreeMap::new(), Vec::new());
+        for (name, asked) in &file.classes.0 {
+            let old = self.classes.get(name);
+            let url = match (asked.listen, old.filter(|old| old.asked.listen == asked.listen)) {
+                (_, Some(old)) => old.url.clone(),
+                (None, None) => None,
+                (Some(address), None) => {
+                    let (listener, url) = bind(
+                        address,
+                        &match &**name {
+                            BEST_EFFORT => "--listen".into(),
+                            STRICT => "--strict-listen".into(),
+                            _ => format!("`listen` of class `{name}`"),
+                        },
+                    )?;
+                    unopened.push((name.clone(), listener));
+                    Some(url)
+                }
+            };
+            let the_loop = match old {
+                Some(old) => old.the_loop.clone(),
+                None => ClassLoop::start(name.clone()).await?.into(),
+            };
+            let limits = limits(asked.limits, host, file.classes.0.len())
+                .with_context(|| format!("class `{name}`"))?;
+            let (grant, seats) =
+                (host.grant(&asked.schedule), old.map(|old| old.seats.clone()).unwrap_or_default());
+            classes.insert(
+                name.clone(),
+                Running { the_loop, url, asked: asked.clone(), grant, limits, seats },
+            );
+        }
+        Ok((Self { file, classes }, unopened))
+    }
+
+    /// Gives each loop its schedule and its limits.
+    pub async fn put_in_force(&self) -> Result<()> {
+        for (name, Running { the_loop, grant, limits, seats, .. }) in &self.classes {
+            (the_loop.configure(grant.the_loop.clone(), *limits).await)
+                .with_context(|| format!("the kernel refuses class `{name}` {}", grant.the_loop))?;
+            seats.set_limit(limits.workers.unwrap_or(usize::MAX));
+        }
+        Ok(())
+    }
+
+    pub async fn open(&self, listeners: Unopened) -> io::Result<()> {
+        for (name, listener) in listeners {
+            let reach = if name == BEST_EFFORT { Reach::EveryClass } else { Reach::OwnClass };
+            self.classes[&name].the_loop.open(listener, reach).await?;
+        }
+        Ok(())
+    }
+
+    /// Closes the ports that `next` has no more. A loop that it lacks ends with its last request.
+    pub fn close_all_but(&self, next: &Self) {
+        for (name, old) in &self.classes {
+            if next.classes.get(name).is_none_or(|new| new.url.is_none()) {
+                let (closed, the_loop) = (old.the_loop.close(), old.the_loop.clone());
+                tokio::spawn(async move {
+                    closed.await;
+                    drop(the_loop);
+                });
+            }
+        }
+    }
+
+    /// How each segment of a version would run, or why these classes cannot run it.
+    pub fn postings(&self, Deployed { version, plan }: &Deployed) -> Result<Vec<Posting>, String> {
+        self.file.classes.check(plan).map_err(|why| why.in_a_line(&version.bundle.source))?;
+        if plan.require.contains(&Requirement::Realtime) {
+            let (name, class) = (&plan.class.value, &self.classes[&plan.class.value]);
+            let ordinary = !class.asked.schedule.policy.is_realtime();
+            let why = ordinary
+                .then(|| format!("class `{name}` does not ask for it; set `qos = \"strict\"`"));
+            if let Some(why) = why.or_else(|| self.shortfall(plan)) {
+                return Err(format!("the workflow requires real-time scheduling, but {why}"));
+            }
+        }
+        let posting = |class: &Running| Posting {
+            schedule: class.grant.workers.clone(),
+            realtime: class.is_realtime(),
+            seats: class.seats.clone(),
+        };
+        Ok(plan.segments.iter().map(|segment| posting(&self.classes[&segment.class])).collect())
+    }
+
+    /// What the host withholds from any class of `plan`.
+    pub fn shortfall(&self, plan: &tactus_model::Plan) -> Option<String> {
+        let names =
+            std::iter::once(&plan.class.value).chain(plan.segments.iter().map(|s| &s.class));
+        names
+            .filter_map(|name| self.classes.get(name))
+            .find_map(|class| class.grant.shortfall.clone())
+    }
+
+    /// The port of a class, or else the general one.
+    pub fn url(&self, class: &str) -> String {
+        let url = |name| self.classes.get(name)?.url.clone();
+        url(class).or_else(|| url(BEST_EFFORT)).unwrap_or_default()
+    }
+
+    pub fn describe(&self, control: String) -> wire::Node {
+        let mut classes: Vec<_> = (self.classes.iter())
+            .map(|(name, class)| wire::Class {
+                name: name.clone(),
+                url: class.url.clone(),
+                asked: class.asked.schedule.clone(),
+                in_force: class.grant.workers.clone(),
+                shortfall: class.grant.shortfall.clone(),
+                connections: class.limits.connections,
+            })
+            .collect();
+        classes.sort_by_key(|class| std::cmp::Reverse(class.asked.policy.rank()));
+        let (listen, strict_listen) = (self.url(BEST_EFFORT), self.url(STRICT));
+        wire::Node { name: self.file.name.clone(), listen, strict_listen, control, classes }
+    }
+}
+
+impl Running {
+    /// Whether it asked for real time, granted or not.
+    pub fn is_realtime(&self) -> bool {
+        self.asked.schedule.policy.is_realtime()
+    }
+}
+
+/// Each class gets an equal part of the descriptors and of half the memory, so that none can use
+/// up another's. Of its descriptors, half are for connections and a quarter for workers.
+fn limits(asked: Limits, host: &Host, classes: usize) -> Result<Limits> {
+    let descriptors = host.descriptors.saturating_sub(CONTROL_DESCRIPTORS) / classes;
+    let within = |key, asked: Option<usize>, usual: usize, most: usize| {
+        let open = host.descriptors;
+        ensure!(
+            asked.is_none_or(|asked| asked <= most),
+            "`{key}` may be up to {most}, as the node may open {open} files; raise `ulimit -n`"
+        );
+        Ok(asked.or(Some(usual.min(most).max(1))))
+    };
+    Ok(Limits {
+        connections: within("connections", asked.connections, 10_000, descriptors / 2)?,
+        workers: within("workers", asked.workers, 256, descriptors / 8)?,
+        bytes: asked.bytes.or(Some(host.memory / 2 / classes)),
+        ..asked
+    })
+}
+
+/// Listens, and returns the URL at which a client on this machine gets there.
+pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(net::TcpListener, String)> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        // The usual 128 would drop connections that arrive in a burst.
+        socket.listen(4096)?.into_std()
+    };
+    let listener = bind()
+        .with_context(|| format!("cannot listen on {address} (choose another with {setting})"))?;
+    let mut bound = listener.local_addr()?;
+    if bound.ip().is_unspecified() {
+        bound.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    Ok((listener, format!("http://{bound}")))
+}
