@@ -9,7 +9,7 @@ LINTERS := .tools/linters/bin
 
 test:
 	tests/setup.sh
-	cargo test --locked --release --workspace
+	cargo test --locked --workspace
 	cargo test --locked --manifest-path functions/rust/Cargo.toml
 	cargo test --locked --manifest-path bench/generator/Cargo.toml
 	RUSTFLAGS='--cfg loom' cargo test --locked --target-dir target/loom -p tactus-shm --test loom
@@ -17,7 +17,7 @@ test:
 lint: $(LINTERS)/ruff
 	tests/setup.sh shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --release --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	RUSTFLAGS='--cfg loom' cargo clippy --locked --target-dir target/loom -p tactus-shm --test loom -- -D warnings
 	set -e; for crate in $(STANDALONE); do (cd $$crate; \
 		cargo fmt --all --check; \

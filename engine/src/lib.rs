@@ -55,6 +55,11 @@ impl<C> Engine<C> {
         self.finished.drain(..)
     }
 
+    /// Refuses a run before its event has been made, if it would be refused then.
+    pub fn screen(&self, now: Instant, broker: &mut Broker) -> Result<(), Failure> {
+        broker.screen(now).inspect_err(|_| self.counters.refused.add(1))
+    }
+
     /// Starts a run at the first stage. Its own `deadline` counts if it is the shorter.
     pub fn submit(
         &mut self,

@@ -52,8 +52,8 @@ impl Broker {
         }
     }
 
-    /// Decides on a new run. It may return an older message that had to give way.
-    pub fn admit(&mut self, now: Instant) -> Result<Option<Message>, Failure> {
+    /// Says why a new run would be refused now, if the workflow's own bounds would refuse it.
+    pub fn screen(&mut self, now: Instant) -> Result<(), Failure> {
         let queue = self.plan.queue;
         if queue.full == Full::Reject {
             self.check_room(0, 0)?;
@@ -66,6 +66,12 @@ impl Broker {
         {
             return Err(bucket.refusal("workflow"));
         }
+        Ok(())
+    }
+
+    /// Decides on a new run. It may return an older message that had to give way.
+    pub fn admit(&mut self, now: Instant) -> Result<Option<Message>, Failure> {
+        self.screen(now)?;
         self.member.take_token(now)?;
         self.bucket.iter_mut().for_each(Bucket::take);
         self.make_room(0, 0)
@@ -186,6 +192,11 @@ impl Broker {
     /// Removes the oldest message for `segment`, whatever the limits.
     pub fn take_oldest(&mut self, segment: usize) -> Option<Message> {
         self.remove(self.topics[segment].oldest()?.ticket, segment)
+    }
+
+    /// How many messages wait for `segment`.
+    pub fn backlog(&self, segment: usize) -> usize {
+        self.topics[segment].len()
     }
 
     /// When the oldest run that waits for `segment` began to.

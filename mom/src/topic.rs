@@ -48,6 +48,10 @@ impl Topic {
         Some(message)
     }
 
+    pub fn len(&self) -> usize {
+        self.messages.len()
+    }
+
     pub fn oldest(&self) -> Option<&Message> {
         self.messages.values().next()
     }

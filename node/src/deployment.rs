@@ -85,6 +85,11 @@ impl Workflow for Deployment {
         &self.admission
     }
 
+    fn screen(&self) -> Result<(), Failure> {
+        let state = &mut *self.state.borrow_mut();
+        state.engine.screen(Instant::now(), &mut state.broker)
+    }
+
     fn make_room(&self) -> bool {
         let state = &mut *self.state.borrow_mut();
         state.wake();

@@ -16,6 +16,9 @@ pub trait Workflow: 'static {
     /// Where to put its events.
     fn admission(&self) -> &Admission;
 
+    /// Refuses a run before its body is read, if it would be refused then. That makes a flood cheap.
+    fn screen(&self) -> Result<(), Failure>;
+
     /// Called when the admission has refused some bytes. True if it has made room to try again.
     fn make_room(&self) -> bool;
 

@@ -85,6 +85,7 @@ impl Generator {
         let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         epoll::add(&self.poller, &timer, EventData::new_u64(TIMER), EventFlags::IN)?;
         let mut alarm = None;
+        let mut caught_up = true;
         let end = nanos(self.plan.duration + self.plan.patience);
         let mut events = Vec::with_capacity(BATCH);
         let mut buffer = vec![0; READ_BYTES];
@@ -99,10 +100,17 @@ impl Generator {
             if alarm.replace(wake) != Some(wake) {
                 set(&timer, self.start + wake)?;
             }
+            // On a tick, the replies are read together too. Waking for each would preempt the server
+            // once for each, and bill it for a switch that a client on another machine does not cause.
+            if caught_up && !self.plan.tick.is_zero() {
+                let next = wake.min(self.now() + nanos(self.plan.tick));
+                std::thread::sleep(Duration::from_nanos(next.saturating_sub(self.now())));
+            }
             match epoll::wait(&self.poller, spare_capacity(&mut events), None) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
+            caught_up = events.len() < BATCH;
             for event in events.drain(..).filter(|event| event.data.u64() != TIMER) {
                 let (slot, flags) = (event.data.u64() as usize, event.flags);
                 if flags == EventFlags::OUT {

@@ -38,8 +38,8 @@ pub struct Plan {
     pub rate: u32,
     /// How long requests keep falling due.
     pub duration: Duration,
-    /// Releases what is due only at multiples of this, which saves a flood most of its wake-ups.
-    /// The wait for the tick counts as latency. Zero releases each request on time.
+    /// Sends and reads only at multiples of this, which saves a flood most of its wake-ups.
+    /// The waits for the tick count as latency. Zero does both on time.
     pub tick: Duration,
     /// The most requests in flight. One that finds no connection free waits, and the wait counts.
     pub connections: usize,

@@ -13,15 +13,15 @@ use tactus_shm::{Block, Buffer};
 
 pub(crate) struct Lease {
     pub message: Message,
-    posted: Instant,
+
     /// Spares, then grants.
     extra: SmallVec<[Buffer; 2]>,
 }
 
 impl Lease {
     /// With up to two spare buffers for outputs.
-    pub fn new(message: Message, spares: impl Iterator<Item = Buffer>, now: Instant) -> Self {
-        Self { message, posted: now, extra: spares.take(2).collect() }
+    pub fn new(message: Message, spares: impl Iterator<Item = Buffer>) -> Self {
+        Self { message, extra: spares.take(2).collect() }
     }
 
     pub fn job(&self) -> Job {
@@ -44,7 +44,7 @@ impl Lease {
     }
 
     /// Keeps the two buffers that the worker named, and frees the rest.
-    pub fn settle(self, done: &Done, now: Instant) -> Report {
+    pub fn settle(self, done: &Done, began: Instant, now: Instant) -> Report {
         let Message { ticket, since, event, .. } = self.message;
         let Event { attributes, body, timed, queued, permit } = event;
         let mut held: SmallVec<[Option<Buffer>; 4]> =
@@ -57,14 +57,13 @@ impl Lease {
                 failure(String::from_utf8_lossy(why.unwrap_or(b"the function failed")))
             }
             (Some(attributes), Some(body)) => {
-                let event = Event {
-                    attributes,
-                    body,
-                    timed,
-                    queued: queued + (self.posted - since),
-                    permit,
-                };
-                Ok(Handled { stage: done.stage, event, took: now - self.posted })
+                let event =
+                    Event { attributes, body, timed, queued: queued + (began - since), permit };
+                Ok(Handled {
+                    stage: done.stage,
+                    event,
+                    took: (now - began).max(done.service.min(now - since)),
+                })
             }
             _ => failure("the worker answered with memory that it does not hold".into()),
         };

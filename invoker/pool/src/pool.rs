@@ -8,7 +8,7 @@ use tactus_mom::{Report, Ticket};
 use crate::growth::Growth;
 use crate::pools::{Change, Context, Turn};
 use crate::seats::Seat;
-use crate::sizing::{PATIENCE, Usage};
+use crate::sizing::{PATIENCE, Usage, hold_limit, prefetches};
 use crate::worker::{Phase, Worker};
 
 /// The pause before replacing a worker that could not start, or died with nothing to do. It
@@ -56,9 +56,15 @@ impl Pool {
         for worker in &mut self.workers {
             worker.watch(context, &mut self.usage, turn);
         }
+        let usual = turn.broker.service(self.segment);
+        // With fewer waiting, a new worker or the next free one might get to an event sooner.
+        let standing = 4 * self.workers.len();
+        let prefetch = prefetches(&context.site.plan.queue, usual);
+        let least =
+            |turn: &Turn| 1 + usize::from(prefetch && turn.broker.backlog(self.segment) > standing);
         for worker in &mut self.workers {
             let mut posted = false;
-            while worker.has_room(self.usage.batch(), turn.now)
+            while worker.has_room(self.usage.batch().max(least(turn)), hold_limit(usual), turn.now)
                 && let Some(message) = turn.broker.take(self.segment, turn.now)
             {
                 worker.post(message, context, &self.usage, turn);
@@ -124,7 +130,10 @@ impl Pool {
         let waiting = waiting.filter(|_| {
             starting == 0
                 && !turn.broker.is_held_back(self.segment)
-                && !self.workers.iter().any(|worker| worker.has_room(1, turn.now))
+                && !self
+                    .workers
+                    .iter()
+                    .any(|worker| worker.phase == Phase::Ready && !worker.is_busy())
                 && turn.has_come(self.next_start)
         });
         let (posting, usual) =

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use tactus_protocol::{Done, MAX_BATCH};
-
-/// About what it costs to wake a worker. Less work than this is not worth waking a second one.
-const WAKE_UP: Duration = Duration::from_micros(50);
+use tactus_model::{Full, Order, Queue};
+use tactus_protocol::{Done, MAX_BATCH, WAKE_UP};
 
 /// How long an event waits before the pool thinks of growing, or takes it back from a worker that
 /// is held up by an earlier one.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(1);
+
+/// Jobs shorter than this are worth having one in hand.
+const SHORT: Duration = Duration::from_millis(10);
 
 /// What a pool's recent jobs needed.
 #[derive(Debug, Default)]
@@ -41,6 +42,19 @@ impl Usage {
     pub fn is_quick(&self) -> bool {
         self.service.is_some_and(|service| service < WAKE_UP)
     }
+}
+
+/// Whether workers should hold their next job, so that under a standing backlog none has to wait
+/// for the loop. Not if a job is `usual`ly long, nor if a later event might deserve to go first.
+pub(crate) fn prefetches(queue: &Queue, usual: Option<Duration>) -> bool {
+    queue.order == Order::Fifo
+        && queue.full == Full::Reject
+        && usual.is_some_and(|usual| usual < SHORT)
+}
+
+/// How long a job may keep those behind it waiting before they are taken back.
+pub(crate) fn hold_limit(usual: Option<Duration>) -> Duration {
+    PATIENCE + usual.unwrap_or_default().min(SHORT) * 3
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use crate::lease::Lease;
 use crate::pools::{Change, Context, Notice, Turn};
 use crate::process::{Process, cannot_start};
 use crate::seats::Seat;
-use crate::sizing::{PATIENCE, Usage};
+use crate::sizing::{Usage, hold_limit};
 
 /// The time for loading a segment's functions and running their init hooks.
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -121,9 +121,9 @@ impl Worker {
     }
 
     /// Whether it could take one more job and soon begin it.
-    pub fn has_room(&self, batch: usize, now: Instant) -> bool {
+    pub fn has_room(&self, batch: usize, hold: Duration, now: Instant) -> bool {
         self.phase == Phase::Ready
-            && (!self.is_busy() || self.leases.len() < batch && now < self.since + PATIENCE)
+            && (!self.is_busy() || self.leases.len() < batch && now < self.since + hold)
     }
 
     /// Hands it a job. It may be asleep: ring its bell after the last.
@@ -132,7 +132,7 @@ impl Worker {
         let (arena, size) = (&context.arena, usage.spare_size);
         let spare =
             |_| (arena.used() + size <= arena.capacity() / 4).then(|| arena.allocate(size))?;
-        let lease = Lease::new(message, (0..usage.spares).map_while(spare), turn.now);
+        let lease = Lease::new(message, (0..usage.spares).map_while(spare));
         if !self.link.post(lease.job()) {
             turn.broker.publish(lease.message);
             return self.enter(Phase::Dying, turn.now);
@@ -165,9 +165,11 @@ impl Worker {
                 {
                     usage.record(&done, plan.max_body);
                     self.charge(done.cpu, context);
-                    self.since = turn.now;
-                    turn.reports
-                        .extend(self.leases.pop_front().map(|lease| lease.settle(&done, turn.now)));
+                    // Behind another job it was still waiting, whenever it was posted.
+                    let began = std::mem::replace(&mut self.since, turn.now);
+                    turn.reports.extend(
+                        self.leases.pop_front().map(|lease| lease.settle(&done, began, turn.now)),
+                    );
                 }
                 _ => return self.enter(Phase::Dying, turn.now),
             }
@@ -208,7 +210,8 @@ impl Worker {
                 self.enter(Phase::Dying, turn.now);
             }
             Phase::Ready if self.is_busy() => {
-                let held_up = self.leases.len() > 1 && turn.has_come(self.since + PATIENCE);
+                let hold = hold_limit(turn.broker.service(self.segment));
+                let held_up = self.leases.len() > 1 && turn.has_come(self.since + hold);
                 if held_up || self.overrun(context, turn).is_some() {
                     self.recall(context, usage, turn);
                     // It may have ended that stage just before the recall.

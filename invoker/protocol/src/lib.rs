@@ -8,7 +8,7 @@ mod messages;
 mod socket;
 mod words;
 
-pub use link::{Link, MAX_BATCH, Progress};
+pub use link::{Link, MAX_BATCH, Progress, WAKE_UP};
 pub use messages::{Compile, Launch, News, Orders, Serve, describe_exit, tag_line, untag_line};
 pub use socket::Socket;
 pub use words::{Done, Job, MAX_BLOCKS, Part, Reply};

@@ -13,6 +13,9 @@ use crate::words::{Job, Reply};
 /// The most jobs that a worker holds at once.
 pub const MAX_BATCH: usize = 32;
 
+/// About what it costs to wake the other side. Jobs that are shorter go and return in batches.
+pub const WAKE_UP: Duration = Duration::from_micros(50);
+
 /// Leaves 52 bits for microseconds since boot, which is over a century.
 const STAGE_BITS: u32 = 12;
 

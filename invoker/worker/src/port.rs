@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use tactus_host::Linger;
-use tactus_protocol::{Done, Job, Link, Reply};
+use tactus_protocol::{Done, Job, Link, Reply, WAKE_UP};
 use tactus_shm::{Block, Shared};
 
 /// How long to stay awake for the next job, when the last came as soon.
@@ -53,6 +53,9 @@ impl Port {
     pub fn finish(&self, done: Done) {
         self.link.leave();
         self.link.reply(Reply::Done(done));
+        if done.service >= WAKE_UP {
+            self.ring();
+        }
     }
 
     /// Asks the node for a block of at least `size` bytes, and waits for the answer.

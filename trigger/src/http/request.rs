@@ -1,5 +1,7 @@
 //! A request as an event. Its body is copied here, into the arena, and never again.
 
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -23,6 +25,8 @@ const DEADLINE: HeaderName = HeaderName::from_static("tactus-deadline");
 const STALL: Duration = Duration::from_secs(30);
 /// How long to go on reading a body that was refused.
 const DISCARD: Duration = Duration::from_secs(5);
+/// A body that usually comes in the packet of its head.
+const SMALL: u64 = 1024;
 /// Room for the attributes that stages usually set.
 const SLACK: usize = 256;
 
@@ -38,6 +42,7 @@ pub(super) async fn read(
     run: RunId,
     workflow: &impl Workflow,
 ) -> Result<(Event, Option<Duration>), Problem> {
+    workflow.screen().map_err(|failure| explain(&failure))?;
     let deadline = head.headers.get(DEADLINE).map(|value| {
         let detail = "Tactus-Deadline is a time with its unit, such as 5ms";
         value
@@ -100,6 +105,11 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
 /// Reads and drops the rest of a body. Closing a socket on unread bytes resets it, and a client
 /// that is still sending would then never see why it was refused.
 pub(super) fn discard(mut body: impl Source) {
+    // A small one has come with its head, and needs no task.
+    let mut cx = Context::from_waker(Waker::noop());
+    if body.size_hint().upper().is_some_and(|size| size <= SMALL) {
+        let _ = Pin::new(&mut body).poll_frame(&mut cx);
+    }
     if !body.is_end_stream() {
         let read_all =
             async move { while body.frame().await.is_some_and(|frame| frame.is_ok()) {} };
