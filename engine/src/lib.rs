@@ -102,7 +102,7 @@ impl<C> Engine<C> {
             return self.finish(now, ticket, Ok(event));
         };
         if self.plan.stages[next].class.value != self.plan.stages[stage].class.value {
-            // From here on the run is the lower class's: it holds nothing of the higher one's.
+            // While a lower class has it, a run holds nothing that the higher one needs.
             event.permit = None;
             self.judge(now, ticket, Some(&event));
             loop {

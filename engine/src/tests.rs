@@ -161,6 +161,20 @@ fn under_overload_the_worker_only_does_work_that_counts() {
 }
 
 #[test]
+fn one_slow_run_does_not_get_the_next_refused() {
+    let mut rig = Rig::new("", TWO);
+    rig.submit(0, 1).unwrap();
+    rig.serve(0, 0);
+    let slow = rig.take(0, 1).unwrap();
+    rig.succeed(850, 850, slow);
+    rig.submit(1000, 2).unwrap();
+    rig.serve(1200, 0);
+    rig.expire(1200);
+    rig.serve(1201, 1);
+    assert_eq!(rig.ended(), [(1, 200), (2, 200)]);
+}
+
+#[test]
 fn a_waiting_run_times_out_and_frees_its_event() {
     let mut rig = Rig::new("", TWO);
     rig.submit(0, 1).unwrap();

@@ -32,6 +32,11 @@ impl Admission {
         &self.arena
     }
 
+    /// The bytes of the whole class, which no body can exceed however long its sender waits.
+    pub fn class_bytes(&self) -> usize {
+        self.share.bytes()
+    }
+
     /// Starts a body that is expected to grow to `size` bytes.
     pub fn draft(&self, size: usize) -> Result<Draft<'_>, Failure> {
         let ahead = self.arena.used() + size <= self.arena.capacity() / 4;

@@ -122,13 +122,22 @@ impl Broker {
     /// The waiting message that will first be too late to finish its run, and when. Beginning it
     /// after that would only cost a worker, which would have to be killed at the timeout.
     pub fn first_hopeless(&self) -> Option<(Instant, &Message)> {
-        let mut needed = Duration::ZERO;
-        let last_chances = self.topics.iter().rev().filter_map(|topic| {
-            needed += topic.service().unwrap_or_default();
-            let message = topic.oldest().filter(|_| !needed.is_zero())?;
-            // However slow runs have been, one that finds a free worker gets to try.
-            Some((message.expires - needed.min(self.plan.timeout * 9 / 10), message))
-        });
+        let (mut needed, mut lane) = (Duration::ZERO, usize::MAX);
+        let last_chances =
+            self.topics.iter().zip(&self.lanes).rev().filter_map(|(topic, &its_lane)| {
+                // A slow stage of another class is no reason to refuse the stages of this one.
+                if std::mem::replace(&mut lane, its_lane) != its_lane {
+                    needed = Duration::ZERO;
+                }
+                needed += topic.service().unwrap_or_default();
+                let message = topic.oldest().filter(|_| !needed.is_zero())?;
+                // However slow runs have been, one that soon finds a worker gets to show otherwise.
+                let grace = message.since + self.plan.timeout / 10;
+                Some((
+                    message.expires.checked_sub(needed).map_or(grace, |time| time.max(grace)),
+                    message,
+                ))
+            });
         last_chances.min_by_key(|&(time, _)| time)
     }
 
@@ -139,8 +148,14 @@ impl Broker {
 
     fn check_room(&self, lane: usize, bytes: usize) -> Result<(), Failure> {
         let (backlog, queue) = (self.backlogs[lane], self.plan.queue);
-        if backlog.events >= queue.depth {
-            return Err(Failure::busy(format!("the queue is full, at {} events", queue.depth)));
+        // A run that waits for a lower class still holds a connection of its own class.
+        let depth = if lane == 0 {
+            queue.depth
+        } else {
+            queue.depth.min(self.member.connections().div_ceil(4))
+        };
+        if backlog.events >= depth {
+            return Err(Failure::busy(format!("the queue is full, at {depth} events")));
         }
         if lane > 0 && backlog.events > 0 && backlog.bytes + bytes > queue.bytes / 2 {
             return Err(Failure::busy(format!(
@@ -204,9 +219,9 @@ impl Broker {
         self.topics[segment].oldest().map(|message| message.since)
     }
 
-    /// Whether a limit, and not a want of workers, keeps the messages for `segment` waiting.
+    /// Whether the workflow's own limit, and not a want of workers, keeps `segment`'s messages waiting.
     pub fn is_held_back(&self, segment: usize) -> bool {
-        segment == 0 && self.member.is_held_back()
+        segment == 0 && self.member.is_at_own_limit()
     }
 
     /// The time within which a worker of `segment` is usually done with a message.

@@ -45,6 +45,10 @@ impl Share {
         self.0.bytes.clone()
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.limits.get().bytes.unwrap_or(usize::MAX)
+    }
+
     /// Whether a workflow that holds `held` bytes may have `more`.
     pub(crate) fn has_room(&self, held: usize, more: usize) -> bool {
         let free = self.0.limits.get().bytes.map(|limit| limit.saturating_sub(self.0.bytes.get()));
@@ -116,9 +120,9 @@ impl Member {
         self.concurrency.is_some() || self.class.limits.get().concurrency.is_some()
     }
 
-    /// Whether a limit, and not a want of workers, keeps its runs from beginning.
-    pub fn is_held_back(&self) -> bool {
-        self.is_at_own_limit() || !self.class.has_permit()
+    /// The most that its class's port may have.
+    pub fn connections(&self) -> usize {
+        self.class.limits.get().connections.unwrap_or(usize::MAX)
     }
 
     /// A permit, if there is one and it is this workflow's turn. If not, it gets in line.
@@ -147,7 +151,7 @@ impl Member {
         }
     }
 
-    fn is_at_own_limit(&self) -> bool {
+    pub fn is_at_own_limit(&self) -> bool {
         self.concurrency.is_some_and(|limit| self.at_work.get() >= limit)
     }
 }

@@ -99,9 +99,16 @@ impl ClassLoop {
         });
     }
 
-    /// Lets a version retire, once no route or request holds it.
-    pub fn release(&self, id: u64) {
-        self.tell(move |inside| drop(inside.hosted.remove(&id)));
+    /// Lets a version retire, once no route or request holds it. If it is `hurried`, a request
+    /// whose body is slow does not hold it for long.
+    pub fn release(&self, id: u64, hurried: bool) {
+        self.tell(move |inside| {
+            if let Some(Ok(deployment)) = inside.hosted.remove(&id)
+                && hurried
+            {
+                spawn_local(deployment.retire_soon());
+            }
+        });
     }
 
     /// Returns once new requests go to `target`.
@@ -126,6 +133,7 @@ impl ClassLoop {
             let door = Door {
                 listener: TcpListener::from_std(listener)?,
                 limit: inside.connections.clone(),
+                patience: None,
             };
             let (stop, stopped) = oneshot::channel();
             inside.server =

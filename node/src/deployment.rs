@@ -17,6 +17,9 @@ use tokio::sync::{oneshot, watch};
 use crate::journal::Journal;
 use crate::pump::{Caller, Pump, State};
 
+/// How long a version that must make way waits for bodies that are still coming in.
+const LAST_CALL: Duration = Duration::from_secs(1);
+
 /// What a loop needs to host a version.
 pub(crate) struct Assignment {
     pub site: Arc<Site>,
@@ -74,6 +77,15 @@ impl Deployment {
         tokio::task::spawn_local(pump.run(state.clone(), linger));
         Ok(Self { plan, admission, state })
     }
+
+    /// Retires it after a moment, whoever still holds it.
+    pub fn retire_soon(&self) -> impl Future<Output = ()> + use<> {
+        let state = Rc::downgrade(&self.state);
+        async move {
+            tokio::time::sleep(LAST_CALL).await;
+            state.upgrade().into_iter().for_each(|state| state.borrow_mut().retire());
+        }
+    }
 }
 
 impl Workflow for Deployment {
@@ -105,6 +117,15 @@ impl Workflow for Deployment {
         let (reply, result) = oneshot::channel();
         let ticket = {
             let state = &mut *self.state.borrow_mut();
+            if state.retired {
+                let detail =
+                    "this version made way for another while the body came in; send it again";
+                return Err(Failure {
+                    cause: Cause::Unavailable,
+                    stage: None,
+                    detail: detail.into(),
+                });
+            }
             let caller = Caller { run, reply };
             let ticket =
                 state.engine.submit(Instant::now(), event, deadline, caller, &mut state.broker)?;
@@ -121,9 +142,7 @@ impl Workflow for Deployment {
 
 impl Drop for Deployment {
     fn drop(&mut self) {
-        let mut state = self.state.borrow_mut();
-        state.retired = true;
-        state.wake();
+        self.state.borrow_mut().retire();
     }
 }
 

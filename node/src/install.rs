@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tactus_controller::{Artifacts, Deployed};
 use tactus_host::{Policy, Schedule};
@@ -42,6 +42,8 @@ pub(crate) struct Installed {
     pub health: watch::Receiver<Health>,
     /// Closes once its workers are gone, and all that they wrote is in the log.
     pub gone: watch::Receiver<()>,
+    /// Whether another version will be waiting for it to go.
+    hurried: AtomicBool,
 }
 
 /// Whether to start a worker in each pool that keeps none warm, to see that it can.
@@ -118,7 +120,16 @@ impl Installer {
             watch::channel(if starts { Health::Starting } else { Health::Serving });
         let owner = class.the_loop.clone();
         owner.host(id, Assignment { site, counters: counters.clone(), journal, health: tell });
-        Ok(Installed { id, deployed: deployed.clone(), owner, schedules, counters, health, gone })
+        Ok(Installed {
+            id,
+            deployed: deployed.clone(),
+            owner,
+            schedules,
+            counters,
+            health,
+            gone,
+            hurried: plan.singleton.into(),
+        })
     }
 
     /// Waits until nothing is left of any version.
@@ -142,6 +153,12 @@ impl Installed {
         desired.is_some_and(|desired| Arc::ptr_eq(&desired.version, &self.deployed.version))
     }
 
+    /// Has it wait only briefly for bodies that are still coming in, when it retires.
+    pub fn hurry(&self) -> &Self {
+        self.hurried.store(true, Relaxed);
+        self
+    }
+
     /// Why its workers cannot start, if they cannot.
     pub fn fault(&self) -> Option<String> {
         let Health::Failing(why) = &*self.health.borrow() else { return None };
@@ -157,6 +174,6 @@ impl Installed {
 
 impl Drop for Installed {
     fn drop(&mut self) {
-        self.owner.release(self.id);
+        self.owner.release(self.id, *self.hurried.get_mut());
     }
 }

@@ -11,16 +11,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use axum::Router;
 use axum::body::Body;
+use axum::extract::Request;
+use axum::http::StatusCode;
 use axum::routing::any;
 use hyper_util::service::TowerToHyperService;
 use tactus_controller::{Artifacts, Catalogue, Controller, api};
 use tactus_host::{Heirs, Host};
-use tactus_model::{BEST_EFFORT, NodeFile, STRICT};
+use tactus_model::{BEST_EFFORT, NodeFile, Problem, STRICT};
 use tactus_pool::Launcher;
-use tactus_trigger::http::Door;
+use tactus_trigger::http::{Door, Mailbox};
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
@@ -31,6 +34,9 @@ use crate::roster::{CONTROL_CONNECTIONS, Roster, bind, read_node_file};
 
 /// Beyond the longest timeout, how long a drain waits for clients to take their replies.
 const DRAIN_GRACE: Duration = Duration::from_secs(5);
+
+/// So that connections which never show the token cannot keep the control port full.
+const CONTROL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How to start a node.
 #[derive(Debug)]
@@ -93,16 +99,12 @@ impl Node {
         let controller = Controller::start(catalogue, artifacts, reconciler.clone()).await;
         roster.open(listeners).await?;
 
-        // So that one address and the token are all that the CLI needs.
-        let mailbox = roster.classes[BEST_EFFORT].the_loop.mailbox.clone();
-        let invoke = any(async move |request: axum::extract::Request| {
-            mailbox.forward(request).await.map(Body::from)
-        });
-        let own = axum::Router::new().route("/invoke/{*target}", invoke);
+        let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone());
         let router = api::router(controller, home.token()?, own);
         let door = Door {
             listener: TcpListener::from_std(control)?,
             limit: Rc::new(Cell::new(CONTROL_CONNECTIONS)),
+            patience: Some(CONTROL_PATIENCE),
         };
         let (stop_api, stopped) = oneshot::channel();
         let api = spawn_local(door.serve(TowerToHyperService::new(router), stopped));
@@ -132,4 +134,21 @@ impl Node {
         // A client that stalls in mid-request keeps its version alive, but not the node.
         let _ = timeout(limit + DRAIN_GRACE, self.reconciler.retire_all()).await;
     }
+}
+
+/// Serves `/invoke` on the control port, so that one address and the token are all that the CLI
+/// needs. Slow runs leave half of that port's connections to the rest of the API.
+fn invoke_route(mailbox: Mailbox) -> Router {
+    let places = Arc::new(Semaphore::new(CONTROL_CONNECTIONS / 2));
+    let invoke = async move |request: Request| match places.try_acquire() {
+        Ok(_place) => mailbox.forward(request).await.map(Body::from),
+        Err(_) => {
+            let detail =
+                "the control port has all the runs that it may; call the workflow's own port";
+            Problem { retry_after: Some(1), ..Problem::new(StatusCode::TOO_MANY_REQUESTS, detail) }
+                .response()
+                .map(Body::from)
+        }
+    };
+    Router::new().route("/invoke/{*target}", any(invoke))
 }

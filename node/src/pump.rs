@@ -37,6 +37,11 @@ pub(crate) struct State {
 }
 
 impl State {
+    pub fn retire(&mut self) {
+        self.retired = true;
+        self.wake();
+    }
+
     pub fn wake(&mut self) {
         self.sleeping.take().into_iter().for_each(Waker::wake);
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow};
 use tactus_controller::wire::{self, Logs};
 use tactus_controller::{Deployed, Status};
 use tactus_host::Host;
+use tactus_model::Plan;
 use tokio::time::timeout;
 
 use crate::class_loop::Target;
@@ -47,12 +48,14 @@ impl tactus_controller::Node for Reconciler {
     async fn prepare(&self, deployed: &Deployed) -> Result<(), String> {
         let name = &deployed.plan.name;
         let (log, old) = self.entry(name, |entry| (entry.log.clone(), entry.serving.clone()));
+        self.check_room(&deployed.plan)?;
         let before = log.lock().written();
         let installed = self.install(deployed, Trial::Run).await?;
         // A singleton cannot warm up beside another version. So requests go to the new one at
         // once, and wait there while the old one ends its runs and exits.
-        let old = old.and_then(Result::ok).map(|old| old.deployed.clone());
-        let handover = old.filter(|old| old.plan.singleton || deployed.plan.singleton);
+        let old = old.and_then(Result::ok);
+        let handover = old.filter(|old| old.deployed.plan.singleton || deployed.plan.singleton);
+        let handover = handover.map(|old| old.hurry().deployed.clone());
         if handover.is_some() {
             self.switch(name, Some(Ok(installed.clone()))).await;
         }
@@ -125,7 +128,7 @@ impl tactus_controller::Node for Reconciler {
     async fn reload(&self, all: Vec<Deployed>) -> Result<(), String> {
         self.change_roster(&all).await.map_err(|error| format!("{error:#}"))?;
         // A worker's threads and children have its schedule too, so it is replaced, not changed.
-        let roster = self.roster();
+        let (roster, mut failures) = (self.roster(), String::new());
         for deployed in all {
             let (name, postings) = (deployed.plan.name.clone(), roster.postings(&deployed));
             let schedules = postings.iter().flatten().map(|posting| &posting.schedule);
@@ -135,11 +138,17 @@ impl tactus_controller::Node for Reconciler {
             {
                 continue;
             }
-            // If it cannot start under its new schedule, `describe` shows the old one in force.
-            let _ = self.prepare(&deployed).await;
+            if let Err(why) = self.prepare(&deployed).await {
+                failures += &format!("\nworkflow `{name}`: {why}");
+            }
             self.reconcile(&name, Some(deployed)).await;
         }
-        Ok(())
+        match &*failures {
+            "" => Ok(()),
+            _ => Err(format!(
+                "the classes were applied, but some workers could not be replaced; mend them and reload again{failures}"
+            )),
+        }
     }
 }
 
@@ -186,6 +195,14 @@ impl Reconciler {
         }
         old.close_all_but(&new);
         Ok(new.open(listeners).await?)
+    }
+
+    fn check_room(&self, plan: &Plan) -> Result<(), String> {
+        let books = self.books();
+        let serving = books.workflows.values().flat_map(|entry| entry.serving.iter().flatten());
+        let others =
+            serving.map(|other| &*other.deployed.plan).filter(|other| other.name != plan.name);
+        books.roster.check_room(others.chain([plan]), &self.host)
     }
 
     async fn install(&self, deployed: &Deployed, trial: Trial) -> Serving {

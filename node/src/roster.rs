@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use tactus_controller::{Deployed, wire};
 use tactus_host::{Grant, Host};
 use tactus_model::{
-    BEST_EFFORT, Class, FileMistake, Limits, MAX_FILE_SIZE, NodeFile, Requirement, STRICT,
+    BEST_EFFORT, Class, FileMistake, Limits, MAX_FILE_SIZE, NodeFile, Plan, Requirement, STRICT,
 };
 use tactus_pool::{Posting, Seats};
 use tactus_trigger::http::Reach;
@@ -83,6 +83,12 @@ impl Roster {
                 .with_context(|| format!("class `{name}`"))?;
             let (grant, seats) =
                 (host.grant(&asked.schedule), old.map(|old| old.seats.clone()).unwrap_or_default());
+            if let Some(old) = old.filter(|old| old.grant.the_loop != grant.the_loop) {
+                let (from, to) = (&old.grant.the_loop, &grant.the_loop);
+                tactus_host::rehearse(from.clone(), to.clone()).with_context(|| {
+                    format!("class `{name}` cannot go from {from} to {to} without a restart")
+                })?;
+            }
             classes.insert(
                 name.clone(),
                 Running { the_loop, url, asked: asked.clone(), grant, limits, seats },
@@ -142,8 +148,28 @@ impl Roster {
         Ok(plan.segments.iter().map(|segment| posting(&self.classes[&segment.class])).collect())
     }
 
+    /// Checks that each class has the descriptors for the workers that `plans` keep warm, or cannot
+    /// do without.
+    pub fn check_room<'a>(
+        &self,
+        plans: impl Iterator<Item = &'a Plan>,
+        host: &Host,
+    ) -> Result<(), String> {
+        let most = descriptors(host, self.classes.len()) / 12;
+        let mut needed = BTreeMap::<&str, usize>::new();
+        for plan in plans {
+            for segment in &plan.segments {
+                *needed.entry(&segment.class).or_default() += plan.warm.unwrap_or(1).max(1);
+            }
+        }
+        let open = host.descriptors;
+        needed.into_iter().find(|&(_, workers)| workers > most).map_or(Ok(()), |(class, workers)| {
+        Err(format!("class `{class}` would need {workers} workers and has room for {most}, as the node may open {open} files; raise `ulimit -n`"))
+    })
+    }
+
     /// What the host withholds from any class of `plan`.
-    pub fn shortfall(&self, plan: &tactus_model::Plan) -> Option<String> {
+    pub fn shortfall(&self, plan: &Plan) -> Option<String> {
         let names =
             std::iter::once(&plan.class.value).chain(plan.segments.iter().map(|s| &s.class));
         names
@@ -181,10 +207,16 @@ impl Running {
     }
 }
 
+/// The descriptors of each class. Half are for its connections, a twelfth for the workers by which
+/// its pools grow, and the rest for those that its workflows always need.
+fn descriptors(host: &Host, classes: usize) -> usize {
+    host.descriptors.saturating_sub(CONTROL_DESCRIPTORS) / classes
+}
+
 /// Each class gets an equal part of the descriptors and of half the memory, so that none can use
-/// up another's. Of its descriptors, half are for connections and a quarter for workers.
+/// up another's.
 fn limits(asked: Limits, host: &Host, classes: usize) -> Result<Limits> {
-    let descriptors = host.descriptors.saturating_sub(CONTROL_DESCRIPTORS) / classes;
+    let descriptors = descriptors(host, classes);
     let within = |key, asked: Option<usize>, usual: usize, most: usize| {
         let open = host.descriptors;
         ensure!(
@@ -195,7 +227,7 @@ fn limits(asked: Limits, host: &Host, classes: usize) -> Result<Limits> {
     };
     Ok(Limits {
         connections: within("connections", asked.connections, 10_000, descriptors / 2)?,
-        workers: within("workers", asked.workers, 256, descriptors / 8)?,
+        workers: within("workers", asked.workers, 256, descriptors / 24)?,
         bytes: asked.bytes.or(Some(host.memory / 2 / classes)),
         ..asked
     })

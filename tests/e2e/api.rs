@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::harness::{Kind, Node, Reply, probe, send};
+use crate::harness::{Kind, Node, Reply, eventually, probe, send};
 
 /// The SHA-256 of `abc`.
 const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
@@ -27,6 +27,14 @@ fn every_path_needs_the_token_and_no_function_sees_it() {
     }
     assert_eq!(api(&node, "POST", "/invoke/w/get?header.authorization", "").text(), "(none)");
     assert_eq!(fs::metadata(node.home("token")).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn idle_connections_do_not_keep_the_port_full() {
+    let node = Node::start();
+    let connect = |_| std::net::TcpStream::connect(&node.control["http://".len()..]).unwrap();
+    let _idle: Vec<_> = (0..130).map(connect).collect();
+    eventually("the API answers", || node.cli(&["list"]).code == Some(0));
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
-use crate::harness::{Kind, Node, REPORT, eventually, host_allows_realtime, probe, send};
+use crate::harness::{
+    Kind, Node, REPORT, eventually, host_allows_realtime, probe, send, without_realtime,
+};
 
 const CPUS: &str =
     "spawn = ['sh', '-c', 'cat; grep Cpus_allowed_list /proc/self/status | cut -f 2']";
@@ -128,18 +130,36 @@ fn a_reload_changes_adds_and_removes_classes_and_no_request_fails() {
 }
 
 #[test]
+fn a_reload_that_cannot_be_carried_out_says_so() {
+    let mut node = Node::stopped();
+    let classes = |a, z| {
+        format!("[class.a]\npolicy = 'other'\nnice = {a}\n[class.z]\npolicy = 'other'\nnice = {z}")
+    };
+    node.write("node.toml", classes(0, 5));
+    node.up(&[&["prlimit", "--nice=0"], &*without_realtime()].concat(), &["--config", "node.toml"]);
+    reload(&node, &classes(5, 0)).fails_with(&["class `z`", "without a restart"]);
+    assert_eq!(node.thread_policy("a"), "10 0 0");
+
+    node.deploy("qos = 'a'", &[&probe(Kind::Dlf)]).ok();
+    node.put_state("refuse");
+    reload(&node, &classes(1, 5)).fails_with(&["workflow `w`", "`tactus_init` returned 4"]);
+    assert_eq!(node.post("/next", "a").text(), "b");
+}
+
+#[test]
 fn best_effort_cannot_use_up_the_descriptors_or_the_workers_of_strict() {
     let mut node = Node::stopped();
     node.up(&["prlimit", "--nofile=512"], &[]);
     node.deploy("", &[&probe(Kind::Dlf)]).ok();
+    node.deploy("warm = 11", &[&probe(Kind::Dlf)]).fails_with(&["room for 10", "ulimit -n"]);
     let strict = node.deploy_as("other", "qos = 'strict'", &probe(Kind::Dlf));
     thread::scope(|scope| {
         for _ in 0..30 {
             scope.spawn(|| node.call("/hold?go").text());
         }
-        // Its first worker, and four fifths of the class's 16 seats.
-        node.until_holding(14);
-        node.until_waiting(16);
+        // Its first worker, and four fifths of the class's 5 seats.
+        node.until_holding(5);
+        node.until_waiting(25);
         let connect = |address: &str| TcpStream::connect(&address["http://".len()..]).unwrap();
         let mut idle: Vec<_> = (0..500).map(|_| connect(&node.listen)).collect();
         let mut refusal = String::new();
@@ -153,6 +173,6 @@ fn best_effort_cannot_use_up_the_descriptors_or_the_workers_of_strict() {
             refusal.contains("503") && refusal.contains("limit of 64 connections"),
             "{refusal}"
         );
-        assert_eq!((crash.status, &*after.text(), workers), (502, "b", 14.into()));
+        assert_eq!((crash.status, &*after.text(), workers), (502, "b", 5.into()));
     });
 }

@@ -1,5 +1,7 @@
 //! Two copies of a singleton never run at once.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
@@ -43,6 +45,19 @@ fn a_removed_one_ends_its_run_before_the_next_starts() {
         assert_eq!(hooks, "init1 ");
     });
     assert_eq!(node.state("hooks"), "init1 stop1 init1 ");
+}
+
+#[test]
+fn a_stalled_upload_does_not_hold_up_the_next_version() {
+    let node = Node::with(KEYS, &[&probe(Kind::Dlf)]);
+    let mut stalled = TcpStream::connect(&node.listen["http://".len()..]).unwrap();
+    write!(stalled, "POST /invoke/w HTTP/1.1\r\nContent-Length: 1\r\nExpect: 100-continue\r\n\r\n")
+        .unwrap();
+    stalled.read_exact(&mut [0; 25]).unwrap();
+    node.cli(&["deploy", "."]).ok();
+    let mut status = [0; 12];
+    stalled.write_all(b"x").and_then(|()| stalled.read_exact(&mut status)).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 503");
 }
 
 #[test]

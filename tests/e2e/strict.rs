@@ -88,7 +88,10 @@ fn a_miss_is_counted_with_where_its_time_went() {
     let node = Node::with("deadline = '1h'", &stages);
     assert!(node.call("").header("server-timing").is_empty());
     send("POST", &node.url(""), &[("Tactus-Deadline", "10ms")], "").bytes();
-    send("POST", &node.url(""), &[("Tactus-Deadline", "soon")], "").problem(400, "Tactus-Deadline");
+    for wrong in ["soon", "18446744073709551615s 1000ms"] {
+        send("POST", &node.url(""), &[("Tactus-Deadline", wrong)], "")
+            .problem(400, "Tactus-Deadline");
+    }
     let runs = &node.describe()["runs"];
     assert_eq!([&runs["late"], &runs["mean"]["runs"], &runs["mean_when_late"]["runs"]], [1, 2, 1]);
     assert!(runs["mean_when_late"]["stages_ns"][1].as_u64().unwrap() >= 50_000_000);

@@ -99,6 +99,22 @@ fn a_strict_function_may_compute_for_a_second_and_keeps_its_class() {
     }
 }
 
+#[test]
+fn a_spinner_of_a_lower_class_does_not_hold_up_a_long_strict_run() {
+    let _alone = machine();
+    let mut node = Node::stopped();
+    node.write("node.toml", "[class.low]\npolicy = 'fifo'\npriority = 10");
+    node.up(&["taskset", "--cpu-list", "0"], &["--config", "node.toml"]);
+    node.deploy("qos = 'strict'", &[&probe(Kind::Dlf)]).ok();
+    let low = node.deploy_as("other", "qos = 'low'\ntimeout = '8s'", &probe(Kind::Dlf));
+    let spun = || node.cli(&["describe", "other", "--json"]).json()["runs"]["failed"] == 1;
+    thread::scope(|scope| {
+        scope.spawn(|| send("GET", &format!("{low}/spin"), &[], ()).problem(504, "timeout"));
+        assert_eq!(node.call("/burn?1000").text(), "burnt");
+        assert!(!spun());
+    });
+}
+
 /// One core for the node, which pipelined requests never let its strict loop leave.
 #[test]
 fn a_flood_on_the_strict_port_does_not_lock_up_the_api() {

@@ -112,6 +112,12 @@ impl Host {
     }
 }
 
+/// Whether a thread could go from one schedule to another. Without privilege, none may take back
+/// the niceness that it has given up.
+pub fn rehearse(from: Schedule, to: Schedule) -> io::Result<()> {
+    trial(move || from.apply(None, Heirs::Reset).and_then(|()| to.apply(None, Heirs::Reset)))
+}
+
 fn remedy(asked: Policy) -> String {
     let Some(needed) = asked.priority().map(|priority| priority + HEADROOM) else {
         return "this host denies SCHED_DEADLINE, which needs CAP_SYS_NICE and every core; set \

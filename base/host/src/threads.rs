@@ -51,7 +51,8 @@ impl Thread {
     }
 }
 
-/// Every thread of `root` and of its descendants, each process before its children.
+/// Every thread of `root` and of its descendants, each process before its children and its main
+/// thread first.
 pub fn family(root: Pid) -> impl Iterator<Item = Thread> {
     let (mut processes, mut threads) = (vec![root], Vec::new());
     std::iter::from_fn(move || {
@@ -61,6 +62,7 @@ pub fn family(root: Pid) -> impl Iterator<Item = Thread> {
                 fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
             let ids = tasks.filter_map(|task| parse_pid(task.file_name().to_str()?));
             threads.extend(ids.map(|id| Thread { process, id }));
+            threads.reverse();
         }
         let thread: Thread = threads.pop()?;
         processes.extend(thread.children().into_iter().flatten());

@@ -8,6 +8,7 @@ use tactus_host::{Policy, Schedule};
 use crate::mistake::Mistake;
 use crate::plan::{Located, Plan};
 use crate::units::Rate;
+use crate::validate::is_name;
 
 /// The class of a workflow that names none.
 pub const BEST_EFFORT: &str = "best-effort";
@@ -75,9 +76,10 @@ impl Classes {
     pub fn stranger<'a>(&self, plan: &'a Plan) -> Option<&'a str> {
         let named =
             std::iter::once(&plan.class).chain(plan.stages.iter().map(|stage| &stage.class));
-        let is_near =
-            |name: &str| self.0.keys().any(|known| strsim::osa_distance(name, known) <= 2);
-        named.map(|class| &*class.value).find(|name| !is_near(name))
+        let is_near = |name: &str| {
+            self.0.keys().any(|known| strsim::osa_distance(&name.to_lowercase(), known) <= 2)
+        };
+        named.map(|class| &*class.value).find(|name| is_name(name) && !is_near(name))
     }
 
     fn rank(&self, name: &Located<String>) -> Result<impl Ord + use<>, Mistake> {

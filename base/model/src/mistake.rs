@@ -89,6 +89,9 @@ impl From<toml::de::Error> for Mistake {
                 .strip_prefix("invalid type: ")
                 .and_then(|m| m.rsplit_once(", expected "))
             {
+                Some((found, "i64" | "usize")) => {
+                    Self::new(span, format!("unexpected {found}"), "write a whole number")
+                }
                 Some((found, wanted)) => {
                     Self::new(span, format!("unexpected {found}"), format!("write {wanted}"))
                 }

@@ -164,9 +164,13 @@ impl Plan {
         if stage + 1 < self.stages.len() { Step::Stage(stage + 1) } else { Step::End }
     }
 
-    /// The most workers in each segment's pool.
-    pub fn max_workers(&self) -> usize {
-        if self.singleton { 1 } else { self.concurrency.unwrap_or(self.warm.unwrap_or(0).max(64)) }
+    /// The most workers in a segment's pool.
+    pub fn max_workers(&self, segment: usize) -> usize {
+        match self.concurrency {
+            _ if self.singleton => 1,
+            Some(runs) if self.segments[segment].class == self.segments[0].class => runs,
+            _ => self.warm.unwrap_or(0).max(64),
+        }
     }
 
     /// The stages of a segment.

@@ -101,7 +101,10 @@ deserialize_as_quantity!(Time, Size, Rate);
 
 /// Reads a time such as `500ms`.
 pub fn parse_time(text: &str) -> Option<Duration> {
-    humantime::parse_duration(text).ok()
+    // Humantime panics on a sum that is just short of overflowing, which nothing this short can be.
+    let is_short = text.len() <= 40
+        && text.split(|c: char| !c.is_ascii_digit()).all(|digits| digits.len() <= 10);
+    humantime::parse_duration(is_short.then_some(text)?).ok()
 }
 
 /// A size for a message: `64.0 MiB`.

@@ -13,6 +13,9 @@ use crate::worker::{Phase, Worker};
 /// before it looks again at workers that were all computing.
 const BUSY_PATIENCE: Duration = Duration::from_millis(10);
 
+/// How many workers to look at. The loop does it, and each costs it some reads of `/proc`.
+const SAMPLE: usize = 4;
+
 #[derive(Default)]
 pub(crate) struct Growth {
     /// Since when there has always been an event that has waited too long. Waits count from here,
@@ -53,7 +56,7 @@ impl Growth {
 
     /// Whether fewer workers want a core than there are cores, going by a sample.
     fn are_blocked(&mut self, ready: &[&Worker], cores: usize) -> bool {
-        let size = ready.len().min(2 * cores);
+        let size = ready.len().min(SAMPLE);
         self.cursor = (self.cursor + size) % ready.len();
         let sample = ready.iter().cycle().skip(self.cursor).take(size);
         sample.filter(|worker| !worker.is_blocked()).count() * ready.len() < cores * size

@@ -98,7 +98,7 @@ impl Pool {
             }
         }
         // Workers on their way out count too: a singleton is one process, ever.
-        if self.workers.len() >= site.plan.max_workers() {
+        if self.workers.len() >= site.plan.max_workers(self.segment) {
             return;
         }
         let Some(seat) = self.wants_worker(keep, context, turn) else { return };
@@ -138,13 +138,17 @@ impl Pool {
         });
         let (posting, usual) =
             (&context.site.postings[self.segment], turn.broker.service(self.segment));
+        let seat = waiting.and_then(|_| {
+            posting.seats.take(self.workers.iter().filter(|w| w.seat.is_some()).count())
+        });
+        if waiting.is_some() && seat.is_none() {
+            // Another pool gives up its seats unannounced.
+            turn.wake_at(turn.now + FIRST_PAUSE);
+        }
+        let waiting = waiting.filter(|_| seat.is_some());
         self.growth
             .is_due(waiting, &self.workers, posting.schedule.cores(), usual, turn)
-            .then_some(())?;
-        posting
-            .seats
-            .take(self.workers.iter().filter(|worker| worker.seat.is_some()).count())
-            .map(Some)
+            .then_some(seat)
     }
 
     pub fn notice(&mut self, id: u64, change: Change, context: &Context, turn: &mut Turn) {

@@ -142,6 +142,12 @@ impl Pools {
         for pool in &mut self.pools {
             pool.collect(&self.context, turn);
         }
+        // A loop that is too busy to sleep must still hear of a death.
+        while !signals.notices.is_empty()
+            && let Ok(notice) = signals.notices.try_recv()
+        {
+            signals.received.push(notice);
+        }
         for Notice { segment, worker, change } in signals.received.drain(..) {
             self.pools[segment].notice(worker, change, &self.context, turn);
         }

@@ -23,6 +23,9 @@ const START_LIMIT: Duration = Duration::from_secs(60);
 /// The time for running their stop hooks.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
+/// Enough for a shell and its pipeline, and few enough for a real-time loop.
+const THREADS_LOOKED_AT: usize = 6;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Phase {
     Starting,
@@ -77,7 +80,11 @@ impl Worker {
                     let (how, cpu) = watched.ended().await;
                     tell(Change::Ended { how, cpu });
                 }
-                Err(how) => tell(Change::Ended { how, cpu: Duration::ZERO }),
+                Err(how) => {
+                    // It counts as the pool's until it is gone, or a singleton could be two.
+                    watched.kill();
+                    tell(Change::Ended { how, cpu: watched.ended().await.1 });
+                }
             }
         });
         let (pid, cpu, leases) = Default::default();
@@ -108,10 +115,11 @@ impl Worker {
         !self.leases.is_empty()
     }
 
-    /// Whether it is in a stage, and neither it nor anything that it started wants a core.
+    /// Whether it is in a stage, and neither it nor the first that it started want a core.
     pub fn is_blocked(&self) -> bool {
         let is_runnable = |thread: Thread| thread.activity().is_none_or(|now| now.runnable);
-        self.pid.is_some_and(|pid| !family(pid).any(is_runnable)) && self.link.progress().is_some()
+        self.pid.is_some_and(|pid| !family(pid).take(THREADS_LOOKED_AT).any(is_runnable))
+            && self.link.progress().is_some()
     }
 
     /// Charges its workflow for the part of its `total` CPU time that is new.

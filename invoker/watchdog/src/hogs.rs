@@ -2,12 +2,12 @@
 //!
 //! Any of them may exit at any moment, so a call on one that fails is of no concern.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::process::{Pid, getpid};
-use tactus_host::threads::{Thread, family};
+use tactus_host::threads::{Activity, Thread, family};
 use tactus_host::{Heirs, Policy};
 
 /// How long the hogs step aside.
@@ -56,11 +56,18 @@ impl Census {
         self.0.values().filter(|now| now.runnable && was_runnable(&now.thread)).copied().collect()
     }
 
-    /// Whether they used half a core between them, or came and went too fast to tell.
+    /// Whether they can have filled a core: one was running both times, and they used half a core
+    /// between them or came and went too fast to tell.
     pub fn was_busy_since(&self, before: &Self, interval: Duration) -> bool {
         let used =
             |now: &Suspect| Some(now.cpu_time.saturating_sub(before.0.get(&now.thread)?.cpu_time));
-        self.0.values().map(used).sum::<Option<Duration>>().is_none_or(|used| used > interval / 2)
+        [self, before].iter().all(|census| census.0.values().any(|suspect| suspect.runnable))
+            && self
+                .0
+                .values()
+                .map(used)
+                .sum::<Option<Duration>>()
+                .is_none_or(|used| used > interval / 2)
     }
 
     pub fn all(self) -> Vec<Suspect> {
@@ -68,9 +75,17 @@ impl Census {
     }
 }
 
-/// The threads at the lowest real-time priority, each with its own policy and its sleeps so far.
+/// The threads at the lowest real-time priorities.
 #[derive(Default)]
-pub(crate) struct Probation(HashMap<Thread, (Suspect, u64)>);
+pub(crate) struct Probation(HashMap<Thread, Convict>);
+
+struct Convict {
+    hog: Suspect,
+    /// What it runs under meanwhile.
+    lowered: Policy,
+    /// How often it had slept when that began.
+    sleeps: u64,
+}
 
 impl Probation {
     /// Has `hogs` step aside for a moment, and then puts them on probation.
@@ -83,7 +98,7 @@ impl Probation {
         let mut searched = HashSet::new();
         for hog in &hogs {
             // One that is on probation already was found at the lowest priority, not at its own.
-            let hog = self.0.get(&hog.thread).map_or(*hog, |&(first, _)| first);
+            let hog = self.0.get(&hog.thread).map_or(*hog, |convict| convict.hog);
             self.admit(hog);
             // What it started meanwhile has inherited the demotion.
             if hog.heirs == Heirs::Inherit && searched.insert(hog.thread.process) {
@@ -95,26 +110,44 @@ impl Probation {
                 }
             }
         }
+        self.rank();
     }
 
     /// Restores the threads that have slept.
     pub fn review(&mut self) {
-        self.0.retain(|thread, (hog, sleeps)| match thread.activity() {
-            Some(now) if now.runnable && now.sleeps == *sleeps => true,
-            Some(_) => {
-                // Unless a reload has given it another policy since.
-                let lowest = hog.policy.with_priority(1);
-                if Policy::of(Some(thread.id)).is_ok_and(|(policy, _)| policy == lowest) {
-                    hog.schedule(hog.policy);
-                }
+        self.0.retain(|thread, convict| match thread.activity() {
+            Some(now) if now.runnable && now.sleeps == convict.sleeps => true,
+            _ => {
+                convict.replace(convict.hog.policy);
                 false
             }
-            None => false,
         });
     }
 
     fn admit(&mut self, hog: Suspect) {
-        hog.schedule(hog.policy.with_priority(1));
-        self.0.extend(hog.thread.activity().map(|now| (hog.thread, (hog, now.sleeps))));
+        let convict =
+            |now: Activity| (hog.thread, Convict { hog, lowered: ASIDE, sleeps: now.sleeps });
+        self.0.extend(hog.thread.activity().map(convict));
+    }
+
+    /// Keeps the order of their own priorities, from 1 up. Equals take turns, so that one which
+    /// spins for ever cannot hold up one that would finish.
+    fn rank(&mut self) {
+        let priorities: BTreeSet<_> =
+            self.0.values().map(|convict| convict.hog.policy.priority()).collect();
+        for convict in self.0.values_mut() {
+            let priority = priorities.range(..=convict.hog.policy.priority()).count() as u8;
+            convict.replace(Policy::Rr { priority });
+        }
+    }
+}
+
+impl Convict {
+    /// Unless a reload has given it another policy since.
+    fn replace(&mut self, policy: Policy) {
+        if Policy::of(Some(self.hog.thread.id)).is_ok_and(|(now, _)| now == self.lowered) {
+            self.hog.schedule(policy);
+            self.lowered = policy;
+        }
     }
 }

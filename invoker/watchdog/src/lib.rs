@@ -2,7 +2,7 @@
 //!
 //! An ordinary thread on each core is a canary. When one has not been able to run for 100 ms, the
 //! threads that hog the machine step aside for 30 ms. They then go on at the lowest real-time
-//! priority until they next sleep: still ahead of ordinary work, so that a long computation ends
+//! priorities until they next sleep: still ahead of ordinary work, so that a long computation ends
 //! in good time, but behind every real-time thread that behaves.
 
 mod canary;

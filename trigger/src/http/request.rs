@@ -75,9 +75,13 @@ fn with_room<T>(
 }
 
 async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<Buffer, Problem> {
-    let limit = workflow.plan().max_body;
+    let limits = [
+        (workflow.admission().class_bytes(), "its class's `bytes`"),
+        (workflow.plan().max_body, "`max_body`"),
+    ];
+    let (limit, name) = limits[0].min(limits[1]);
     let too_large = || {
-        let detail = format!("the body is larger than `max_body`, which is {}", show_size(limit));
+        let detail = format!("the body is larger than {name}, which is {}", show_size(limit));
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     };
     let stalled = |_| {

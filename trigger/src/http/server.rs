@@ -10,7 +10,7 @@ use std::time::Duration;
 use hyper::body::{Body, Incoming};
 use hyper::service::{Service, service_fn};
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::{conn::auto, graceful::GracefulShutdown};
 use tactus_model::Problem;
 use tokio::net::{TcpListener, TcpStream};
@@ -36,6 +36,8 @@ pub struct Door {
     pub listener: TcpListener,
     /// How many may be open. It may change at any time.
     pub limit: Rc<Cell<usize>>,
+    /// How long one may be without a request. It then speaks HTTP/1.1 alone, which has such a limit.
+    pub patience: Option<Duration>,
 }
 
 impl Door {
@@ -45,7 +47,11 @@ impl Door {
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + Clone + 'static,
         B: Body<Error: Into<BoxError>> + 'static,
     {
-        let (protocols, connections) = (auto::Builder::new(ThisLoop), GracefulShutdown::new());
+        let (mut protocols, connections) = (auto::Builder::new(ThisLoop), GracefulShutdown::new());
+        if self.patience.is_some() {
+            protocols = protocols.http1_only();
+            protocols.http1().timer(TokioTimer::new()).header_read_timeout(self.patience);
+        }
         let mut stop = pin!(stop);
         loop {
             let accepted = tokio::select! {
