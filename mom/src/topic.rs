@@ -14,7 +14,8 @@ const PACE_SAMPLES: std::ops::Range<u32> = 8..256;
 #[derive(Debug)]
 pub(crate) struct Topic {
     order: Order,
-    messages: BTreeMap<Ticket, Message>,
+    /// Boxed, as the tree shifts its values at every removal from the front.
+    messages: BTreeMap<Ticket, Box<Message>>,
     /// Only under [`Order::Deadline`].
     by_due: BTreeSet<(Instant, Ticket)>,
     /// While a queue stands: since when it is counted, and how many have left it.
@@ -38,14 +39,14 @@ impl Topic {
         if self.order == Order::Deadline {
             self.by_due.insert((message.due, message.ticket));
         }
-        self.messages.insert(message.ticket, message);
+        self.messages.insert(message.ticket, message.into());
     }
 
     pub fn remove(&mut self, ticket: Ticket) -> Option<Message> {
         let message = self.messages.remove(&ticket)?;
         self.by_due.remove(&(message.due, ticket));
         self.pace = self.pace.filter(|_| !self.messages.is_empty());
-        Some(message)
+        Some(*message)
     }
 
     pub fn len(&self) -> usize {
@@ -53,7 +54,7 @@ impl Topic {
     }
 
     pub fn oldest(&self) -> Option<&Message> {
-        self.messages.values().next()
+        self.messages.values().next().map(Box::as_ref)
     }
 
     /// The message whose turn it is.

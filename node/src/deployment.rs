@@ -1,7 +1,7 @@
 //! One version of a workflow on its loop, as triggers see it.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,7 +34,8 @@ pub(crate) struct Assignment {
 pub(crate) struct Deployment {
     plan: Arc<Plan>,
     admission: Admission,
-    state: Rc<RefCell<State>>,
+    /// The pump owns it, so that a request whose body is slow keeps no worker or lock alive.
+    state: Weak<RefCell<State>>,
 }
 
 impl Deployment {
@@ -62,29 +63,42 @@ impl Deployment {
         }
         let engine = Engine::new(plan.clone(), counters.clone());
         let broker = Broker::new(plan.clone(), share);
-        let state = Rc::new(RefCell::new(State { engine, broker, retired: false, sleeping: None }));
+        let state = Rc::new(RefCell::new(State {
+            engine,
+            broker,
+            pools,
+            reports: Vec::new(),
+            retired: false,
+            refusing: false,
+            sleeping: None,
+        }));
         let pump = Pump {
             plan: plan.clone(),
             admission: admission.clone(),
-            pools,
             signals,
             counters,
             journal,
             health,
-            reports: Vec::new(),
             next_trim: None,
         };
         tokio::task::spawn_local(pump.run(state.clone(), linger));
-        Ok(Self { plan, admission, state })
+        Ok(Self { plan, admission, state: Rc::downgrade(&state) })
     }
 
     /// Retires it after a moment, whoever still holds it.
     pub fn retire_soon(&self) -> impl Future<Output = ()> + use<> {
-        let state = Rc::downgrade(&self.state);
+        let state = self.state.clone();
         async move {
             tokio::time::sleep(LAST_CALL).await;
             state.upgrade().into_iter().for_each(|state| state.borrow_mut().retire());
         }
+    }
+
+    /// Unless it has retired.
+    fn with_state<T>(&self, act: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let state = self.state.upgrade()?;
+        let mut state = state.borrow_mut();
+        (!state.retired).then(|| act(&mut state))
     }
 }
 
@@ -98,14 +112,18 @@ impl Workflow for Deployment {
     }
 
     fn screen(&self) -> Result<(), Failure> {
-        let state = &mut *self.state.borrow_mut();
-        state.engine.screen(Instant::now(), &mut state.broker)
+        let screen = |state: &mut State| {
+            state.refusing.then(|| state.engine.screen(Instant::now(), &mut state.broker))
+        };
+        self.with_state(screen).flatten().unwrap_or(Ok(()))
     }
 
     fn make_room(&self) -> bool {
-        let state = &mut *self.state.borrow_mut();
-        state.wake();
-        state.engine.make_room(Instant::now(), &mut state.broker)
+        let make_room = |state: &mut State| {
+            state.wake();
+            state.engine.make_room(Instant::now(), &mut state.broker)
+        };
+        self.with_state(make_room).unwrap_or(false)
     }
 
     async fn submit(
@@ -114,48 +132,52 @@ impl Workflow for Deployment {
         event: Event,
         deadline: Option<Duration>,
     ) -> Result<Event, Failure> {
-        let (reply, result) = oneshot::channel();
-        let ticket = {
-            let state = &mut *self.state.borrow_mut();
-            if state.retired {
-                let detail =
-                    "this version made way for another while the body came in; send it again";
-                return Err(Failure {
-                    cause: Cause::Unavailable,
-                    stage: None,
-                    detail: detail.into(),
-                });
-            }
-            let caller = Caller { run, reply };
-            let ticket =
-                state.engine.submit(Instant::now(), event, deadline, caller, &mut state.broker)?;
-            // The pump runs after the other connections that are ready, and deals them as a batch.
-            state.wake();
-            ticket
+        let unavailable = |detail: &str| {
+            Err(Failure { cause: Cause::Unavailable, stage: None, detail: detail.into() })
         };
-        let mut waiting = Waiting { state: &self.state, ticket: Some(ticket) };
+        let (reply, result) = oneshot::channel();
+        let submitted = self.with_state(|state| {
+            let (now, caller) = (Instant::now(), Caller { run, reply });
+            let ticket = state.engine.submit(now, event, deadline, caller, &mut state.broker);
+            state.refusing = ticket.is_err();
+            ticket.inspect(|_| {
+                // With more segments, the later ones would get smaller batches and no head start.
+                if self.plan.segments.len() == 1 {
+                    state.deal_early(now);
+                }
+                state.wake();
+            })
+        });
+        let Some(ticket) = submitted.transpose()? else {
+            return unavailable(
+                "this version made way for another while the body came in; send it again",
+            );
+        };
+        let mut waiting = Waiting { deployment: self, ticket: Some(ticket) };
         let result = result.await;
         waiting.ticket = None;
-        result.unwrap_or_else(|_| Err(Failure::at(0, Cause::Unavailable, "the node is stopping")))
+        result.unwrap_or_else(|_| unavailable("the node is stopping"))
     }
 }
 
 impl Drop for Deployment {
     fn drop(&mut self) {
-        self.state.borrow_mut().retire();
+        self.with_state(State::retire);
     }
 }
 
 /// Abandons a run if its caller stops waiting.
 struct Waiting<'a> {
-    state: &'a RefCell<State>,
+    deployment: &'a Deployment,
     ticket: Option<Ticket>,
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            let state = &mut *self.state.borrow_mut();
+        if let Some(ticket) = self.ticket
+            && let Some(state) = self.deployment.state.upgrade()
+        {
+            let state = &mut *state.borrow_mut();
             state.engine.abandon(ticket, &mut state.broker);
             state.wake();
         }

@@ -22,6 +22,9 @@ use crate::journal::Journal;
 /// How long the arena keeps pages that no run needs.
 const TRIM_EVERY: Duration = Duration::from_secs(1);
 
+/// Fewer would cost more in wake-ups than they gain.
+const EARLY_BATCH: usize = 8;
+
 pub(crate) struct Caller {
     pub run: RunId,
     pub reply: oneshot::Sender<Result<Event, Failure>>,
@@ -31,12 +34,27 @@ pub(crate) struct Caller {
 pub(crate) struct State {
     pub engine: Engine<Caller>,
     pub broker: Broker,
+    pub pools: Pools,
+    /// What the engine has yet to hear.
+    pub reports: Vec<Report>,
     pub retired: bool,
+    /// Whether the last run was refused, and so the next may well be.
+    pub refusing: bool,
     /// Taken to wake the pump, so that a batch of requests wakes it once.
     pub sleeping: Option<Waker>,
 }
 
 impl State {
+    /// The pump runs after all the connections that are ready, and deals their events as one batch.
+    /// When there are many, a worker may as well be on the first while the loop reads the rest.
+    pub fn deal_early(&mut self, now: Instant) {
+        if self.broker.backlog(0).is_multiple_of(EARLY_BATCH) {
+            let mut turn =
+                Turn { now, broker: &mut self.broker, reports: &mut self.reports, next: None };
+            self.pools.deal(false, &mut turn);
+        }
+    }
+
     pub fn retire(&mut self) {
         self.retired = true;
         self.wake();
@@ -50,12 +68,12 @@ impl State {
 pub(crate) struct Pump {
     pub plan: Arc<Plan>,
     pub admission: Admission,
-    pub pools: Pools,
+
     pub signals: Signals,
     pub counters: Arc<Counters>,
     pub journal: Journal,
     pub health: watch::Sender<Health>,
-    pub reports: Vec<Report>,
+
     pub next_trim: Option<Instant>,
 }
 
@@ -64,14 +82,19 @@ impl Pump {
         let mut timer = pin!(sleep_until(Instant::now().into()));
         loop {
             let now = Instant::now();
-            let next = self.turn(now, &mut state.borrow_mut());
-            if self.is_over(&state.borrow()) {
-                return;
-            }
-            if self.pools.expects_reply(now) && linger.pause(Instant::now())
-                || !self.pools.may_sleep()
-                || next.is_some_and(|next| next <= now)
-            {
+            let (next, stays_awake) = {
+                let state = &mut *state.borrow_mut();
+                let next = self.turn(now, state);
+                if state.retired
+                    && state.engine.is_idle()
+                    && state.pools.sizes().all(|size| size == 0)
+                {
+                    return;
+                }
+                let lingers = state.pools.expects_reply(now) && linger.pause(Instant::now());
+                (next, lingers || !state.pools.may_sleep())
+            };
+            if stays_awake || next.is_some_and(|next| next <= now) {
                 // The loop polls its sockets without blocking, serves them, and comes back here.
                 tokio::task::yield_now().await;
                 continue;
@@ -99,20 +122,19 @@ impl Pump {
 
     /// Does all that there is to do at `now`, and returns when there will next be more.
     fn turn(&mut self, now: Instant, state: &mut State) -> Option<Instant> {
-        let State { engine, broker, retired, .. } = state;
-        let mut reports = std::mem::take(&mut self.reports);
-        let mut turn = Turn { now, broker, reports: &mut reports, next: None };
-        self.pools.collect(&mut self.signals, &mut turn);
+        let State { engine, broker, pools, reports, retired, .. } = state;
+        let mut turn = Turn { now, broker, reports, next: None };
+        pools.collect(&mut self.signals, &mut turn);
         loop {
             for report in turn.reports.drain(..) {
                 engine.settle(now, report, turn.broker);
             }
             engine.expire(now, turn.broker, |ticket, stage, broker| {
                 let mut turn = Turn { now, broker, reports: turn.reports, next: None };
-                self.pools.stop(ticket, stage, &mut turn)
+                pools.stop(ticket, stage, &mut turn)
             });
             engine.finished().for_each(|run| self.answer(run));
-            self.pools.deal(*retired && engine.is_idle(), &mut turn);
+            pools.deal(*retired && engine.is_idle(), &mut turn);
             if turn.reports.is_empty() {
                 break;
             }
@@ -120,10 +142,8 @@ impl Pump {
         engine.next_expiry(turn.broker).into_iter().for_each(|time| turn.wake_at(time));
         self.counters.waiting.set(turn.broker.waiting() as u64);
         self.trim(&mut turn);
-        let next = turn.next;
-        self.reports = reports;
-        self.publish();
-        next
+        self.publish(pools);
+        turn.next
     }
 
     fn answer(&self, Finished { caller, result }: Finished<Caller>) {
@@ -147,17 +167,13 @@ impl Pump {
         }
     }
 
-    fn publish(&mut self) {
-        for (gauge, size) in self.counters.workers.iter().zip(self.pools.sizes()) {
+    fn publish(&self, pools: &Pools) {
+        for (gauge, size) in self.counters.workers.iter().zip(pools.sizes()) {
             gauge.set(size as u64);
         }
-        self.counters.cpu.set(self.pools.cpu_time().as_nanos() as u64);
-        if let Some(health) = self.pools.new_health() {
+        self.counters.cpu.set(pools.cpu_time().as_nanos() as u64);
+        if let Some(health) = pools.new_health() {
             self.health.send_replace(health);
         }
-    }
-
-    fn is_over(&self, state: &State) -> bool {
-        state.retired && state.engine.is_idle() && self.pools.sizes().all(|size| size == 0)
     }
 }

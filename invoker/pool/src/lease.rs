@@ -5,7 +5,6 @@
 
 use std::time::Instant;
 
-use smallvec::SmallVec;
 use tactus_model::{Cause, Failure, attributes};
 use tactus_mom::{Event, Handled, Message, Report};
 use tactus_protocol::{Done, Job, MAX_BLOCKS, Part};
@@ -15,18 +14,19 @@ pub(crate) struct Lease {
     pub message: Message,
 
     /// Spares, then grants.
-    extra: SmallVec<[Buffer; 2]>,
+    extra: Vec<Option<Buffer>>,
 }
 
 impl Lease {
     /// With up to two spare buffers for outputs.
     pub fn new(message: Message, spares: impl Iterator<Item = Buffer>) -> Self {
-        Self { message, extra: spares.take(2).collect() }
+        Self { message, extra: spares.take(2).map(Some).collect() }
     }
 
     pub fn job(&self) -> Job {
         let Event { attributes, body, timed, .. } = &self.message.event;
-        let buffers = [Some(attributes), Some(body), self.extra.first(), self.extra.get(1)];
+        let spare = |index: usize| self.extra.get(index)?.as_ref();
+        let buffers = [Some(attributes), Some(body), spare(0), spare(1)];
         Job {
             stage: self.message.stage,
             timed: *timed,
@@ -39,7 +39,7 @@ impl Lease {
     /// Adds a buffer, unless the job has all that it may.
     pub fn extend(&mut self, buffer: Buffer) -> Option<Block> {
         let block = (2 + self.extra.len() < MAX_BLOCKS).then(|| buffer.block())?;
-        self.extra.push(buffer);
+        self.extra.push(Some(buffer));
         Some(block)
     }
 
@@ -47,9 +47,10 @@ impl Lease {
     pub fn settle(self, done: &Done, began: Instant, now: Instant) -> Report {
         let Message { ticket, since, event, .. } = self.message;
         let Event { attributes, body, timed, queued, permit } = event;
-        let mut held: SmallVec<[Option<Buffer>; 4]> =
-            [attributes, body].into_iter().chain(self.extra).map(Some).collect();
-        let mut claim = |part: Part| held.get_mut(part.block)?.take()?.with_len(part.len);
+        let (mut own, mut extra) = ([Some(attributes), Some(body)], self.extra);
+        let mut claim = |part: Part| {
+            own.iter_mut().chain(&mut extra).nth(part.block)?.take()?.with_len(part.len)
+        };
         let failure = |detail| Err(Failure::at(done.stage, Cause::Failed, detail));
         let result = match (claim(done.attributes), claim(done.body)) {
             (Some(attributes), _) if done.failed => {

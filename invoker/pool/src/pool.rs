@@ -130,6 +130,7 @@ impl Pool {
         let waiting = waiting.filter(|_| {
             starting == 0
                 && !turn.broker.is_held_back(self.segment)
+                && self.is_bottleneck(turn)
                 && !self
                     .workers
                     .iter()
@@ -149,6 +150,21 @@ impl Pool {
         self.growth
             .is_due(waiting, &self.workers, posting.schedule.cores(), usual, turn)
             .then_some(seat)
+    }
+
+    /// Tiny jobs also wait when the loop is what is busy, or their worker has lost its core for a
+    /// moment. Another worker helps them only if there are very many, or one is not tiny after all.
+    fn is_bottleneck(&self, turn: &mut Turn) -> bool {
+        let is_held_up = |worker: &Worker| {
+            worker.link.progress().is_some_and(|progress| progress.elapsed >= PATIENCE * 10)
+        };
+        let is = !self.usage.is_quick()
+            || self.usage.work(turn.broker.backlog(self.segment)) >= PATIENCE
+            || self.workers.iter().any(is_held_up);
+        if !is {
+            turn.wake_at(turn.now + PATIENCE * 2);
+        }
+        is
     }
 
     pub fn notice(&mut self, id: u64, change: Change, context: &Context, turn: &mut Turn) {

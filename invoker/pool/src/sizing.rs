@@ -38,6 +38,11 @@ impl Usage {
         (WAKE_UP.as_nanos() as usize / (service.as_nanos() as usize).max(1)).clamp(1, MAX_BATCH)
     }
 
+    /// About how long so many quick jobs take.
+    pub fn work(&self, jobs: usize) -> Duration {
+        self.service.unwrap_or_default() * jobs as u32
+    }
+
     /// Whether a job is likely to end sooner than the loop could sleep and wake again.
     pub fn is_quick(&self) -> bool {
         self.service.is_some_and(|service| service < WAKE_UP)

@@ -1,11 +1,13 @@
 //! A request as an event. Its body is copied here, into the arena, and never again.
 
 use std::pin::Pin;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
+use hyper::body::Frame;
 use hyper::header::{self, HeaderName};
 use hyper::http::request::Parts;
 use tactus_model::{Failure, Problem, RunId, attributes, parse_time, show_size, show_time};
@@ -91,9 +93,12 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
     let announced = usize::try_from(body.size_hint().lower()).ok().filter(|&size| size <= limit);
     let announced = announced.ok_or_else(too_large)?;
     let mut draft = with_room(workflow, || workflow.admission().draft(announced))?;
-    while !body.is_end_stream()
-        && let Some(frame) = timeout(STALL, body.frame()).await.map_err(stalled)?
-    {
+    while !body.is_end_stream() {
+        let frame = match at_hand(body) {
+            Poll::Ready(frame) => frame,
+            Poll::Pending => timeout(STALL, body.frame()).await.map_err(stalled)?,
+        };
+        let Some(frame) = frame else { break };
         let frame = frame.map_err(|error| {
             Problem::new(StatusCode::BAD_REQUEST, format!("cannot read the body: {}", error.into()))
         })?;
@@ -106,13 +111,17 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
     Ok(draft.finish())
 }
 
+/// The next frame, if it has come already. That is the usual case, and needs no timer.
+fn at_hand<B: Source>(body: &mut B) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+    Pin::new(body).poll_frame(&mut Context::from_waker(Waker::noop()))
+}
+
 /// Reads and drops the rest of a body. Closing a socket on unread bytes resets it, and a client
 /// that is still sending would then never see why it was refused.
 pub(super) fn discard(mut body: impl Source) {
     // A small one has come with its head, and needs no task.
-    let mut cx = Context::from_waker(Waker::noop());
     if body.size_hint().upper().is_some_and(|size| size <= SMALL) {
-        let _ = Pin::new(&mut body).poll_frame(&mut cx);
+        drop(at_hand(&mut body));
     }
     if !body.is_end_stream() {
         let read_all =
