@@ -7,8 +7,8 @@ use crate::policy::{Policy, Schedule};
 
 /// A yield that takes this long has handed a whole time slice to some busy program.
 const LOST_SLICE: Duration = Duration::from_micros(900);
-/// For how many times the time that it lost a thread then stops lingering.
-const PENALTY: u32 = 100;
+/// A slice that is lost this soon after lingering resumed shows a core that is always busy.
+const RELAPSE: Duration = Duration::from_millis(20);
 const LONGEST_PENALTY: Duration = Duration::from_secs(1);
 
 /// A thread's way to wait without sleeping, for as long as that pays.
@@ -19,6 +19,8 @@ const LONGEST_PENALTY: Duration = Duration::from_secs(1);
 pub struct Linger {
     useful: bool,
     suspended_until: Option<Instant>,
+    /// How long the last suspension was.
+    penalty: Duration,
 }
 
 impl Linger {
@@ -26,7 +28,7 @@ impl Linger {
     /// deadline thread that yields gives up the rest of its period.
     pub fn under(schedule: &Schedule) -> Self {
         let useful = schedule.cores() > 1 && !matches!(schedule.policy, Policy::Deadline { .. });
-        Self { useful, suspended_until: None }
+        Self { useful, suspended_until: None, penalty: Duration::ZERO }
     }
 
     /// Lets any other thread have the core. False, at once, if the caller should sleep instead.
@@ -36,8 +38,14 @@ impl Linger {
         }
         thread::yield_now();
         let lost = now.elapsed();
-        self.suspended_until =
-            (lost > LOST_SLICE).then(|| now + LONGEST_PENALTY.min(lost * PENALTY));
+        if lost > LOST_SLICE {
+            // Every machine has a daemon that runs now and then, which is no reason to stop for long.
+            let relapsed = self
+                .suspended_until
+                .is_some_and(|until| now < until + RELAPSE.max(self.penalty / 4));
+            self.penalty = LONGEST_PENALTY.min(if relapsed { self.penalty * 4 } else { lost });
+            self.suspended_until = Some(now + lost + self.penalty);
+        }
         true
     }
 }
