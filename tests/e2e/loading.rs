@@ -115,9 +115,9 @@ fn a_node_picks_the_library_for_its_architecture() {
 fn only_what_a_stage_names_is_uploaded_and_it_is_read_only() {
     let node = Node::start();
     node.write("list.sh", "cat \"$1\"; stat -c '%A %n' . *");
-    node.write("../shared.txt", "from above\n");
+    node.write("../common.txt", "from above\n");
     node.write("private.key", "");
-    node.deploy("", &["spawn = ['sh', 'list.sh', '../shared.txt']"]).ok();
+    node.deploy("", &["spawn = ['sh', 'list.sh', '../common.txt']"]).ok();
     assert_eq!(node.call("").text(), "from above\ndr-xr-xr-x .\n-r--r--r-- list.sh\n");
 }
 
