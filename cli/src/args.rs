@@ -45,6 +45,23 @@ pub enum Command {
     Deploy {
         /// A workflow file, or a folder with workflow.toml
         path: PathBuf,
+        /// Give the new version only this share of the events, until `promote` or `rollback`
+        #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+        canary: Option<u8>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Give a workflow's canary all the events
+    Promote {
+        /// The workflow
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Drop a workflow's canary, or else go back to the version that served before
+    Rollback {
+        /// The workflow
+        name: String,
         #[command(flatten)]
         format: Format,
     },
@@ -53,10 +70,13 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Show a workflow's stages, and the QoS asked for beside the QoS in force
+    /// Show a workflow's graph, and the QoS asked for beside the QoS in force
     Describe {
         /// The workflow
         name: String,
+        /// Print only the graph, as a Mermaid flowchart
+        #[arg(long, conflicts_with = "json")]
+        mermaid: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -69,6 +89,14 @@ pub enum Command {
     },
     /// Run a workflow, and write its output to stdout
     Invoke(Invoke),
+    /// List, show and replay async runs and dead letters
+    #[command(args_conflicts_with_subcommands = true)]
+    Runs {
+        #[command(subcommand)]
+        command: Option<Runs>,
+        #[command(flatten)]
+        list: ListRuns,
+    },
     /// Show what a workflow's functions have logged
     Logs {
         /// The workflow
@@ -134,4 +162,72 @@ pub struct Invoke {
     /// Write to stderr where the time went: queue, transport and each stage
     #[arg(long)]
     pub trace: bool,
+    /// Store the event, print the id of its run, and do not wait for it
+    #[arg(long = "async", conflicts_with = "trace")]
+    pub stored: bool,
+    /// Run after the earlier events with this key, and on their worker
+    #[arg(long)]
+    pub key: Option<String>,
+    /// If an async run was stored with this key already, print that one's id and store nothing
+    #[arg(long, value_name = "KEY", requires = "stored")]
+    pub idempotency_key: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Runs {
+    /// List the unfinished runs, and then the last to have ended (the default)
+    List(ListRuns),
+    /// Show what has become of a run
+    Show {
+        /// Its id
+        run: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Write the output of a run that has succeeded to stdout
+    Output {
+        /// Its id
+        run: String,
+    },
+    /// Write the input of a run that has not succeeded to stdout
+    Input {
+        /// Its id
+        run: String,
+    },
+    /// Queue dead letters again, under the same ids
+    Replay(DeadLetters),
+    /// Forget runs that have ended
+    Discard(DeadLetters),
+}
+
+#[derive(clap::Args)]
+pub struct ListRuns {
+    /// Only those of this workflow
+    pub name: Option<String>,
+    /// Only those with this status; `failed` lists the dead letters
+    #[arg(long, value_parser = ["queued", "running", "succeeded", "failed"])]
+    pub status: Option<String>,
+    /// How many at most
+    #[arg(long, default_value_t = 50)]
+    pub limit: usize,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct DeadLetters {
+    /// Their ids
+    #[arg(value_name = "RUN", required_unless_present = "failed")]
+    pub runs: Vec<String>,
+    /// All the dead letters of this workflow, up to 10,000 at a time
+    #[arg(long, value_name = "NAME", conflicts_with = "runs")]
+    pub failed: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+fn parse_percent(text: &str) -> Result<u8, &'static str> {
+    let percent =
+        text.trim_end_matches('%').parse().ok().filter(|percent| (1..=99).contains(percent));
+    percent.ok_or("give a percentage from 1 to 99")
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use tactus_controller::wire::{Logs, Node, Workflow};
-use tactus_model::{Bundle, Problem, is_name};
+use tactus_model::{Bundle, Listing, Problem, Record, RunId, is_name};
 use tactus_node::Home;
 use ureq::http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use ureq::{Agent, AsSendBody, Body};
@@ -54,7 +54,7 @@ impl Client {
     }
 
     /// Uploads the files that the node lacks, then deploys.
-    pub fn deploy(&self, upload: &Upload) -> Result<Workflow> {
+    pub fn deploy(&self, upload: &Upload, canary: Option<u8>) -> Result<Workflow> {
         for (digest, path) in &upload.paths {
             let target = format!("/v1/artifacts/{digest}");
             let status = self.send(Method::HEAD, &target, &[], ())?.status();
@@ -69,7 +69,42 @@ impl Client {
         }
         let json = [(header::CONTENT_TYPE.as_str(), "application/json")];
         let bundle = serde_json::to_vec::<Bundle>(&upload.bundle)?;
-        read(self.send(Method::POST, "/v1/workflows", &json, bundle)?)
+        let query = canary.map(|percent| format!("?canary={percent}")).unwrap_or_default();
+        read(self.send(Method::POST, &format!("/v1/workflows{query}"), &json, bundle)?)
+    }
+
+    /// `how` is `promote` or `rollback`.
+    pub fn shift(&self, name: &str, how: &str) -> Result<Workflow> {
+        read(self.send(Method::POST, &format!("{}/{how}", workflow(name)?), &[], "")?)
+    }
+
+    pub fn runs(&self, name: Option<&str>, status: Option<&str>, limit: usize) -> Result<Listing> {
+        name.map(workflow).transpose()?;
+        let filters = [("workflow", name), ("status", status)];
+        let filters = filters
+            .map(|(key, value)| value.map(|value| format!("&{key}={value}")).unwrap_or_default());
+        self.get(&format!("/v1/runs?limit={limit}{}", filters.concat()))
+    }
+
+    pub fn run(&self, run: RunId) -> Result<Record> {
+        self.get(&format!("/runs/{run}"))
+    }
+
+    pub fn output(&self, run: RunId) -> Result<Response<Body>> {
+        self.send(Method::GET, &format!("/runs/{run}/output"), &[], ())
+    }
+
+    pub fn input(&self, run: RunId) -> Result<Response<Body>> {
+        self.send(Method::GET, &format!("/v1/runs/{run}/input"), &[], ())
+    }
+
+    pub fn replay(&self, run: RunId) -> Result<()> {
+        read::<Record>(self.send(Method::POST, &format!("/v1/runs/{run}/replay"), &[], "")?)
+            .map(drop)
+    }
+
+    pub fn discard(&self, run: RunId) -> Result<()> {
+        self.send(Method::DELETE, &format!("/v1/runs/{run}"), &[], ()).map(drop)
     }
 
     pub fn node(&self) -> Result<Node> {
@@ -101,10 +136,10 @@ impl Client {
         &self,
         target: &str,
         body: impl AsSendBody,
-        trace: bool,
+        headers: &[(&str, &str)],
     ) -> Result<Response<Body>> {
         workflow(target.split(['/', '?']).next().unwrap_or_default())?;
-        let headers: &[_] = if trace { &[("tactus-trace", "1")] } else { &[] };
+
         self.send(Method::POST, &format!("/invoke/{target}"), headers, body)
     }
 
@@ -125,7 +160,9 @@ impl Client {
             request = request.header(name, value);
         }
         let request = request.header(header::AUTHORIZATION, format!("Bearer {}", self.token));
-        let request = request.body(body).with_context(|| format!("bad URL {}{path}", self.url))?;
+        let request = request
+            .body(body)
+            .with_context(|| format!("cannot make a request for {}{path}", self.url))?;
         let mut response = (self.agent.run(request))
             .map_err(|why| anyhow!("cannot reach the node at {}: {why}; is it up?", self.url))?;
         if has_answer && is_problem(response.status(), response.headers()) {
@@ -150,7 +187,7 @@ fn workflow(name: &str) -> Result<String, Problem> {
     is_name(name).then(|| format!("/v1/workflows/{name}")).ok_or_else(|| Problem::no_workflow(name))
 }
 
-fn read<T: DeserializeOwned>(response: Response<Body>) -> Result<T> {
+pub fn read<T: DeserializeOwned>(response: Response<Body>) -> Result<T> {
     let status = response.status();
     serde_json::from_reader(std::io::BufReader::new(response.into_body().into_reader()))
         .with_context(|| format!("the answer ({status}) is not that of a node's control port"))

@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod commands;
 mod diagnostic;
+mod drawing;
 mod output;
 mod project;
 
@@ -15,7 +16,7 @@ use clap::Parser;
 use tactus_model::FileMistake;
 
 use crate::args::{Args, Command};
-use crate::commands::{demo, deploy, doctor, inspect, invoke, up};
+use crate::commands::{demo, deploy, doctor, inspect, invoke, runs, up};
 
 fn main() -> ExitCode {
     let Err(error) = run(Args::parse().command) else { return ExitCode::SUCCESS };
@@ -33,10 +34,13 @@ fn run(command: Command) -> Result<()> {
         Command::Demo { once } => demo::run(once),
         Command::Up(args) => up::run(args),
         Command::Check { path, config, format } => deploy::check(&path, config.as_deref(), format),
-        Command::Deploy { path, format } => deploy::deploy(&path, format),
+        Command::Deploy { path, canary, format } => deploy::deploy(&path, canary, format),
+        Command::Promote { name, format } => deploy::shift(&name, "promote", format),
+        Command::Rollback { name, format } => deploy::shift(&name, "rollback", format),
+        Command::Runs { command, list } => runs::run(command.unwrap_or(args::Runs::List(list))),
         Command::Remove { name, format } => deploy::remove(&name, format),
         Command::List { format } => inspect::list(format),
-        Command::Describe { name, format } => inspect::describe(&name, format),
+        Command::Describe { name, mermaid, format } => inspect::describe(&name, mermaid, format),
         Command::Logs { name, follow, format } => inspect::logs(&name, follow, format),
         Command::Invoke(args) => invoke::run(args),
         Command::Reload { format } => up::reload(format),

@@ -1,6 +1,8 @@
 //! Writing results, for people or as JSON.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -18,6 +20,17 @@ impl Format {
         let text = if self.json { serde_json::to_string(value)? } else { printable(&text(value)) };
         writeln!(io::stdout(), "{}", text.trim_end_matches('\n'))
     }
+}
+
+/// Writes bytes to stdout, past the line buffer that would search a large output for line breaks.
+pub fn copy_out(bytes: impl Read) -> io::Result<()> {
+    let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    io::copy(&mut io::BufReader::with_capacity(1 << 18, bytes), &mut stdout).map(drop)
+}
+
+/// A choice, as JSON and a workflow file spell it.
+pub fn word(choice: impl Serialize) -> String {
+    serde_json::json!(choice).as_str().unwrap_or_default().into()
 }
 
 /// Spells out control characters, so that a function's words cannot steer the terminal.

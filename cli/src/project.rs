@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -12,9 +12,9 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest as _, Sha256};
 use tactus_controller::wire::{MAX_ARTIFACT_SIZE, MAX_FILES};
 use tactus_model::{
-    Bundle, BundledFile, Digest, FileMistake, Function, MAX_FILE_SIZE, Mistake, Plan, Stage,
-    normalize, show_size,
+    Bundle, BundledFile, Digest, FileMistake, Function, Mistake, Plan, Stage, normalize, show_size,
 };
+use tactus_node::read_toml_file;
 use walkdir::WalkDir;
 
 /// Programs whose first argument, if it has one of these endings, is a script that must exist.
@@ -41,10 +41,7 @@ impl Project {
     /// Reads a workflow file, or the `workflow.toml` of a folder.
     pub fn open(path: &Path) -> Result<Self> {
         let file = if path.is_dir() { path.join("workflow.toml") } else { path.to_owned() };
-        let mut source = String::new();
-        File::open(&file)
-            .and_then(|file| file.take(MAX_FILE_SIZE as u64 + 1).read_to_string(&mut source))
-            .with_context(|| format!("cannot read {}", file.display()))?;
+        let source = read_toml_file(&file)?;
         let folder = std::path::absolute(&file)?.parent().map(Path::to_owned).unwrap_or_default();
         match Plan::parse(&source) {
             Ok(plan) => Ok(Self { plan, file, folder, source }),

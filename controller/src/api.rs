@@ -9,10 +9,10 @@ use axum::extract::{DefaultBodyLimit, Json, Path, Query, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
+use axum::routing::{delete, get, post, put};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
-use tactus_model::{Bundle, Digest, Problem};
+use tactus_model::{Bundle, Digest, Listing, Problem, Record, Selection, Status};
 
 use crate::wire::{self, Logs, Workflow};
 use crate::{Controller, Node};
@@ -28,6 +28,12 @@ pub fn router<N: Node>(controller: Controller<N>, token: String, own: Router) ->
         .route("/v1/workflows", get(list).post(deploy))
         .route("/v1/workflows/{name}", get(describe).delete(remove))
         .route("/v1/workflows/{name}/logs", get(logs))
+        .route("/v1/workflows/{name}/promote", post(promote))
+        .route("/v1/workflows/{name}/rollback", post(rollback))
+        .route("/v1/runs", get(runs))
+        .route("/v1/runs/{run}", delete(discard))
+        .route("/v1/runs/{run}/input", get(input))
+        .route("/v1/runs/{run}/replay", post(replay))
         .route("/v1/artifacts/{digest}", put(upload).head(has_artifact))
         .with_state(Arc::new(controller))
         .merge(own)
@@ -104,13 +110,34 @@ async fn describe<N: Node>(controller: Control<N>, name: Path<String>) -> Answer
     Ok(Json(controller.describe(&name)?))
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rollout {
+    canary: Option<u8>,
+}
+
 async fn deploy<N: Node>(
     controller: Control<N>,
+    rollout: Result<Query<Rollout>, QueryRejection>,
     bundle: Result<Json<Bundle>, JsonRejection>,
 ) -> Answer<(StatusCode, Json<Workflow>)> {
-    let Json(bundle) = bundle?;
-    let workflow = to_the_end(async move { controller.deploy(bundle).await }).await?;
+    let (Json(bundle), canary) = (bundle?, rollout?.canary);
+    let workflow = to_the_end(async move { controller.deploy(bundle, canary).await }).await?;
     Ok((StatusCode::CREATED, Json(workflow)))
+}
+
+async fn promote<N: Node>(
+    controller: Control<N>,
+    Path(name): Path<String>,
+) -> Answer<Json<Workflow>> {
+    Ok(Json(to_the_end(async move { controller.promote(name).await }).await?))
+}
+
+async fn rollback<N: Node>(
+    controller: Control<N>,
+    Path(name): Path<String>,
+) -> Answer<Json<Workflow>> {
+    Ok(Json(to_the_end(async move { controller.rollback(name).await }).await?))
 }
 
 async fn remove<N: Node>(controller: Control<N>, Path(name): Path<String>) -> Answer<StatusCode> {
@@ -133,12 +160,52 @@ async fn logs<N: Node>(
     Ok(Json(controller.node.logs(&name, position?.after)))
 }
 
+async fn runs<N: Node>(
+    controller: Control<N>,
+    selection: Result<Query<Selection>, QueryRejection>,
+) -> Answer<Json<Listing>> {
+    let Query(selection) = selection?;
+    if selection.limit > Some(Selection::MAX_LIMIT) {
+        let detail = format!("`limit` may be up to {}", Selection::MAX_LIMIT);
+        return Err(Problem::new(StatusCode::BAD_REQUEST, detail).into());
+    }
+    let (name, listing) = (selection.workflow.clone(), controller.backend.list(selection).await?);
+    // A workflow that was removed is known for as long as it has runs.
+    if let Some(name) =
+        name.filter(|_| listing.unfinished + listing.succeeded + listing.failed == 0)
+    {
+        controller.current(&name)?;
+    }
+    Ok(Json(listing))
+}
+
+async fn input<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Body> {
+    let (record, event) = controller.backend.read(run.parse()?).await?;
+    if record.status == Status::Succeeded {
+        let detail = format!("run {} has succeeded, so only its output is kept", record.run);
+        return Err(Problem::new(StatusCode::GONE, detail).into());
+    }
+    Ok(event.body.into())
+}
+
+async fn replay<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Json<Record>> {
+    let Record { run, workflow, .. } = controller.backend.find(run.parse()?).await?;
+    let max_age = controller.current(&workflow)?.stable.plan.max_age;
+    Ok(Json(controller.backend.replay(run, max_age).await?))
+}
+
+async fn discard<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<StatusCode> {
+    controller.backend.discard(run.parse()?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 async fn has_artifact<N: Node>(
     controller: Control<N>,
     digest: Result<Path<Digest>, PathRejection>,
 ) -> Answer<StatusCode> {
-    let stored = controller.artifacts.contains(&digest?.0);
-    Ok(if stored { StatusCode::OK } else { StatusCode::NOT_FOUND })
+    let (Path(digest), artifacts) = (digest?, &controller.artifacts);
+    artifacts.promise(&digest);
+    Ok(if artifacts.contains(&digest) { StatusCode::OK } else { StatusCode::NOT_FOUND })
 }
 
 async fn upload<N: Node>(

@@ -1,7 +1,10 @@
 //! Uploaded files, each stored once under the digest of its content.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -14,19 +17,24 @@ use tokio::io::AsyncWriteExt;
 
 use crate::wire::MAX_ARTIFACT_SIZE;
 
+/// How long a file is kept for the deploy of a client that has uploaded it or asked for it.
+const PROMISE: Duration = Duration::from_secs(3600);
+
 /// A folder of artifacts.
 #[derive(Debug, Clone)]
 pub struct Artifacts {
     folder: PathBuf,
     /// Where an upload lies until it is whole. It is on the same file system.
     scratch: PathBuf,
+    /// The files that clients count on, and until when.
+    promised: Arc<Mutex<BTreeMap<Digest, Instant>>>,
 }
 
 impl Artifacts {
     /// Opens `folder`, or makes it.
     pub fn open(folder: PathBuf, scratch: PathBuf) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
-        Ok(Self { folder, scratch })
+        Ok(Self { folder, scratch, promised: Arc::default() })
     }
 
     /// Where the content with this digest is, if it was uploaded.
@@ -36,6 +44,37 @@ impl Artifacts {
 
     pub(crate) fn contains(&self, digest: &Digest) -> bool {
         self.path(digest).exists()
+    }
+
+    /// Keeps a file, once it is there, until it is [released](Self::release) or an hour has passed.
+    pub(crate) fn promise(&self, digest: &Digest) {
+        self.promised().insert(digest.clone(), Instant::now() + PROMISE);
+    }
+
+    /// Ends that promise, as a stored version now keeps the file.
+    pub(crate) fn release(&self, digest: &Digest) {
+        self.promised().remove(digest);
+    }
+
+    /// Deletes the files that are neither `needed` nor promised.
+    pub(crate) fn collect(&self, needed: &BTreeSet<Digest>) -> io::Result<()> {
+        self.promised().retain(|_, until| Instant::now() < *until);
+        for entry in std::fs::read_dir(&self.folder)? {
+            let Ok(digest) = Digest::try_from(entry?.file_name().to_string_lossy().into_owned())
+            else {
+                continue;
+            };
+            // Under the lock, so that no client is told of a file that is about to go.
+            let promised = self.promised();
+            if !needed.contains(&digest) && !promised.contains_key(&digest) {
+                std::fs::remove_file(self.path(&digest))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn promised(&self) -> MutexGuard<'_, BTreeMap<Digest, Instant>> {
+        self.promised.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Stores `body` durably, if it has this digest.
@@ -64,6 +103,7 @@ impl Artifacts {
             // `sync_all` alone would not report a write that failed in the background.
             file.flush().await?;
             file.sync_all().await?;
+            self.promise(digest);
             path.persist(self.path(digest))?;
             File::open(&self.folder).await?.sync_all().await
         };

@@ -1,6 +1,6 @@
-//! Deploys and removals: check, prepare, commit, reconcile.
+//! Deploys, rollbacks and removals: check, prepare, commit, reconcile.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
@@ -8,19 +8,23 @@ use std::time::SystemTime;
 use axum::http::StatusCode;
 use tactus_host::Schedule;
 use tactus_model::{Bundle, Layout, Plan, Problem, Version};
+use tactus_mom::backend::Backend;
 use tactus_telemetry::Runs;
 use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard};
 
 use crate::wire::{self, Logs, MAX_FILES};
-use crate::{Artifacts, Catalogue, Deployed};
+use crate::{Artifacts, Catalogue, Deployed, Release};
 
 /// What the controller needs of the node that runs its workflows.
 pub trait Node: Send + Sync + 'static {
     /// Gets a version ready to serve, without giving it any traffic, or says why it cannot.
     fn prepare(&self, deployed: &Deployed) -> impl Future<Output = Result<(), String>> + Send;
 
-    /// Makes `desired` the version of `name` that serves, prepared or not, and retires any other.
-    fn reconcile(&self, name: &str, desired: Option<Deployed>) -> impl Future<Output = ()> + Send;
+    /// Makes `desired` the versions of `name` that serve, prepared or not, and retires any other.
+    fn reconcile(&self, name: &str, desired: Option<Release>) -> impl Future<Output = ()> + Send;
+
+    /// Deletes what it made from artifacts that are gone. It may block.
+    fn prune(&self);
 
     /// How the workflow runs there.
     fn status(&self, deployed: &Deployed) -> Status;
@@ -32,7 +36,7 @@ pub trait Node: Send + Sync + 'static {
     fn describe(&self) -> wire::Node;
 
     /// Reads its node file again, and applies it if it suits these workflows.
-    fn reload(&self, all: Vec<Deployed>) -> impl Future<Output = Result<(), String>> + Send;
+    fn reload(&self, all: Vec<Release>) -> impl Future<Output = Result<(), String>> + Send;
 }
 
 /// A node's account of one workflow.
@@ -54,61 +58,117 @@ pub struct Status {
 pub struct Controller<N> {
     pub(crate) artifacts: Artifacts,
     pub(crate) node: Arc<N>,
+    pub(crate) backend: Arc<dyn Backend>,
     catalogue: Arc<Catalogue>,
     /// Changes to one workflow go one at a time. A slow one holds up no other workflow.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// Those changes hold it for reading, and a reload for writing.
     settings: RwLock<()>,
+    /// Those changes hold it for reading too. The collector of artifacts takes it if it is free, and
+    /// else leaves the work to the change that holds it.
+    files: Arc<RwLock<()>>,
 }
 
 impl<N: Node> Controller<N> {
     /// Brings `node` up to the catalogue.
-    pub async fn start(catalogue: Catalogue, artifacts: Artifacts, node: Arc<N>) -> Self {
-        for deployed in catalogue.all() {
-            node.reconcile(&deployed.plan.name.clone(), Some(deployed)).await;
+    pub async fn start(
+        catalogue: Catalogue,
+        artifacts: Artifacts,
+        backend: Arc<dyn Backend>,
+        node: Arc<N>,
+    ) -> Self {
+        for release in catalogue.all() {
+            node.reconcile(&release.stable.plan.name.clone(), Some(release)).await;
         }
-        Self {
-            artifacts,
-            node,
-            catalogue: catalogue.into(),
-            turns: Mutex::default(),
-            settings: RwLock::default(),
-        }
+        let (turns, settings, files) = Default::default();
+        let controller =
+            Self { artifacts, node, backend, catalogue: catalogue.into(), turns, settings, files };
+        controller.collect().await;
+        controller
     }
 
-    /// Returns once the new version serves. On any failure the old one goes on serving.
-    pub(crate) async fn deploy(&self, bundle: Bundle) -> Result<wire::Workflow, Problem> {
-        let refuse = |detail| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail);
-        let plan = Arc::new(self.check(&bundle).map_err(refuse)?);
-        let name = &plan.name;
-        let _turn = self.turn(name).await;
-        let number = self.catalogue.current(name).map_or(1, |current| current.version.number + 1);
-        let version = Arc::new(Version { number, created: SystemTime::now(), bundle });
-        let deployed = Deployed { version, plan: plan.clone() };
-        let outcome = match self.node.prepare(&deployed).await {
-            Ok(()) => self.commit(|catalogue| catalogue.add(deployed)).await,
-            Err(why) => Err(refuse(why)),
+    /// Returns once the new version serves, alone or as a `canary` with this percentage of the
+    /// events. On any failure the old one goes on serving.
+    pub(crate) async fn deploy(
+        &self,
+        bundle: Bundle,
+        canary: Option<u8>,
+    ) -> Result<wire::Workflow, Problem> {
+        let digests: BTreeSet<_> = bundle.files.values().map(|file| file.digest.clone()).collect();
+        let deploy = async {
+            let plan = Arc::new(self.check(&bundle).map_err(refuse)?);
+            let name = plan.name.clone();
+            let next = |old: Option<Release>| {
+                let number = self.catalogue.next_number(&name).map_err(unreadable)?;
+                let new = Deployed {
+                    version: Arc::new(Version { number, created: SystemTime::now(), bundle }),
+                    plan,
+                };
+                let Some(percent) = canary else { return Ok(Release::alone(new)) };
+                let stable = old.map(|old| old.stable).ok_or_else(|| {
+                    refuse(
+                        "a canary needs a version that serves; deploy one without --canary".into(),
+                    )
+                })?;
+                check_canary(&stable.plan, &new.plan, percent).map_err(refuse)?;
+                Ok(Release { stable, canary: Some((new, percent)) })
+            };
+            let workflow = self.change(&name, next).await?;
+            digests.iter().for_each(|digest| self.artifacts.release(digest));
+            Ok(workflow)
         };
-        self.node.reconcile(name, self.catalogue.current(name)).await;
-        outcome.and_then(|()| self.describe(name))
+        self.with_files(deploy).await
+    }
+
+    /// Gives the canary all the events.
+    pub(crate) async fn promote(&self, name: String) -> Result<wire::Workflow, Problem> {
+        let next = |old: Option<Release>| {
+            let canary = old.ok_or_else(|| Problem::no_workflow(&name))?.canary;
+            let (canary, _) = canary.ok_or_else(|| {
+                conflict(format!("`{name}` has no canary; deploy one with --canary"))
+            })?;
+            Ok(Release::alone(canary))
+        };
+        self.with_files(self.change(&name, next)).await
+    }
+
+    /// Drops the canary if there is one, and else goes back to the version that served before.
+    pub(crate) async fn rollback(&self, name: String) -> Result<wire::Workflow, Problem> {
+        let next = |old: Option<Release>| {
+            let Release { stable, canary } = old.ok_or_else(|| Problem::no_workflow(&name))?;
+            if canary.is_some() {
+                return Ok(Release::alone(stable));
+            }
+            let number = stable.version.number;
+            let before = self.catalogue.before(&name, number).map_err(unreadable)?;
+            before.map(Release::alone).ok_or_else(|| {
+                conflict(format!("`{name}` has no version before {number} to go back to"))
+            })
+        };
+        self.with_files(self.change(&name, next)).await
     }
 
     pub(crate) async fn remove(&self, name: String) -> Result<(), Problem> {
-        let _turn = self.turn(&name).await;
-        let plan = self.current(&name)?.plan;
-        self.commit(move |catalogue| catalogue.remove(&plan.name)).await?;
-        self.node.reconcile(&name, None).await;
-        Ok(())
+        self.with_files(async {
+            let _turn = self.turn(&name).await;
+            let plan = self.current(&name)?.stable.plan;
+            self.commit(move |catalogue| catalogue.remove(&plan.name)).await?;
+            self.node.reconcile(&name, None).await;
+            self.backend.abandon(&name).await.map_err(|why| Problem {
+                detail: format!("`{name}` was removed, but its stored runs stay queued: {why}"),
+                ..why
+            })
+        })
+        .await
     }
 
     pub(crate) async fn reload(&self) -> Result<wire::Node, Problem> {
         let _alone = self.settings.write().await;
-        let reloaded = self.node.reload(self.catalogue.all()).await;
-        reloaded.map_err(|why| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why))?;
+        self.node.reload(self.catalogue.all()).await.map_err(refuse)?;
         Ok(self.node.describe())
     }
 
-    pub(crate) fn current(&self, name: &str) -> Result<Deployed, Problem> {
+    pub(crate) fn current(&self, name: &str) -> Result<Release, Problem> {
         self.catalogue.current(name).ok_or_else(|| Problem::no_workflow(name))
     }
 
@@ -117,11 +177,66 @@ impl<N: Node> Controller<N> {
     }
 
     pub(crate) fn list(&self) -> Vec<wire::Workflow> {
-        self.catalogue.all().iter().map(|deployed| self.description(deployed)).collect()
+        self.catalogue.all().iter().map(|release| self.description(release)).collect()
     }
 
-    fn description(&self, deployed: &Deployed) -> wire::Workflow {
-        wire::Workflow::new(deployed, self.node.status(deployed))
+    fn description(&self, Release { stable, canary }: &Release) -> wire::Workflow {
+        let describe = |deployed| wire::Workflow::new(deployed, self.node.status(deployed));
+        let canary = canary.as_ref().map(|(canary, percent)| wire::Canary {
+            percent: *percent,
+            workflow: describe(canary).into(),
+        });
+        wire::Workflow { canary, ..describe(stable) }
+    }
+
+    /// Has what `next` makes of a workflow's release serve, if its new version can.
+    async fn change(
+        &self,
+        name: &str,
+        next: impl FnOnce(Option<Release>) -> Result<Release, Problem>,
+    ) -> Result<wire::Workflow, Problem> {
+        let _turn = self.turn(name).await;
+        let old = self.catalogue.current(name);
+        let release = next(old.clone())?;
+        let serves = |new: &Deployed| {
+            old.iter()
+                .flat_map(Release::versions)
+                .any(|old| Arc::ptr_eq(&old.version, &new.version))
+        };
+        let newcomer = release.versions().find(|new| !serves(new)).cloned();
+        let mut outcome = Ok(());
+        if let Some(newcomer) = newcomer {
+            outcome = self.node.prepare(&newcomer).await.map_err(refuse);
+        }
+        if outcome.is_ok() {
+            outcome = self.commit(|catalogue| catalogue.set(release)).await;
+        }
+        self.node.reconcile(name, self.catalogue.current(name)).await;
+        outcome.and_then(|()| self.describe(name))
+    }
+
+    /// Keeps every artifact during `change`, and afterwards deletes those that nothing needs.
+    async fn with_files<T>(&self, change: impl Future<Output = T>) -> T {
+        let kept = self.files.read().await;
+        let outcome = change.await;
+        drop(kept);
+        self.collect().await;
+        outcome
+    }
+
+    async fn collect(&self) {
+        let Ok(alone) = self.files.clone().try_write_owned() else { return };
+        let (catalogue, artifacts, node) =
+            (self.catalogue.clone(), self.artifacts.clone(), self.node.clone());
+        let collect = move || {
+            artifacts.collect(&catalogue.digests()?)?;
+            node.prune();
+            drop(alone);
+            anyhow::Ok(())
+        };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(collect).await {
+            eprintln!("warning: cannot delete the artifacts that nothing needs: {error:#}");
+        }
     }
 
     /// The CLI has made these checks too, but the API has other clients.
@@ -161,4 +276,32 @@ impl<N: Node> Controller<N> {
             Problem::new(StatusCode::INSUFFICIENT_STORAGE, detail)
         })
     }
+}
+
+fn check_canary(stable: &Plan, canary: &Plan, percent: u8) -> Result<(), String> {
+    if !(1..=99).contains(&percent) {
+        Err("a canary gets from 1 to 99 percent of the events".into())
+    } else if stable.singleton || canary.singleton {
+        Err("a singleton cannot run beside another version, so it cannot have or be a canary"
+            .into())
+    } else if stable.class.value != canary.class.value {
+        Err(format!(
+            "a canary must have the class of the version that serves, which is `{}`",
+            stable.class.value
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+fn refuse(detail: String) -> Problem {
+    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
+}
+
+fn conflict(detail: String) -> Problem {
+    Problem::new(StatusCode::CONFLICT, detail)
+}
+
+fn unreadable(error: anyhow::Error) -> Problem {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the catalogue: {error:#}"))
 }

@@ -8,5 +8,5 @@ mod controller;
 pub mod wire;
 
 pub use artifacts::Artifacts;
-pub use catalogue::{Catalogue, Deployed};
+pub use catalogue::{Catalogue, Deployed, Release};
 pub use controller::{Controller, Node, Status};

@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use tactus_host::Schedule;
-use tactus_model::{Function, Queue, Rate};
+use tactus_model::{Delivery, Function, Next, Plan, Queue, Rate, StageId};
 use tactus_telemetry::{Line, Runs};
 
 use crate::{Deployed, Status};
@@ -73,14 +73,34 @@ pub struct Workflow {
     pub concurrency: Option<usize>,
     /// Whether each segment has exactly one worker.
     pub singleton: bool,
-    /// In order.
+    /// The most stages that an event may pass through.
+    pub max_steps: u32,
+    /// The age at which an event that has not begun is discarded.
+    pub max_age_us: Option<u64>,
+    /// How often a stored event may run.
+    pub delivery: Delivery,
+    /// Whether every run goes through all the stages, in order.
+    pub chain: bool,
+    /// The first has the first stage.
     pub segments: Vec<Segment>,
+    /// A newer version that gets some of the events.
+    pub canary: Option<Canary>,
     /// Since this version began to serve on this node.
     pub runs: Runs,
     /// What the host withholds from it, and how to get that.
     pub shortfall: Option<String>,
     /// Why it cannot serve at all.
     pub unavailable: Option<String>,
+}
+
+/// A version on trial.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Canary {
+    /// Its share of the events.
+    pub percent: u8,
+    /// What it is, and how it runs.
+    #[serde(flatten)]
+    pub workflow: Box<Workflow>,
 }
 
 /// Stages that share their worker processes.
@@ -107,6 +127,58 @@ pub struct Stage {
     pub function: Function,
     /// Its own timeout.
     pub timeout_us: Option<u64>,
+    /// Its place in the workflow file, from 0.
+    pub index: StageId,
+    /// Whether it is called for each element of an array.
+    pub each: bool,
+    /// The most calls for one input.
+    pub attempts: u32,
+    /// The stage that takes its input when those have failed.
+    pub catch: Option<String>,
+    /// Where its output goes: by the first of these that holds.
+    pub next: Vec<Rule>,
+}
+
+/// One way out of a stage, as the workflow file has it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rule {
+    /// Its condition.
+    pub when: Option<String>,
+    /// A stage, `end` or `drop`. With branches, that is their join.
+    pub to: String,
+    /// The first stage of each branch.
+    pub all: Vec<String>,
+}
+
+impl Stage {
+    fn new(plan: &Plan, index: StageId) -> Self {
+        let (stage, name) = (&plan.stages[index], |id: StageId| plan.stages[id].name.clone());
+        let rule = |rule: &tactus_model::Rule| {
+            let (to, all) = match &rule.to {
+                Next::Stage(next) => (name(*next), Vec::new()),
+                Next::End => ("end".into(), Vec::new()),
+                Next::Drop => ("drop".into(), Vec::new()),
+                Next::Fork { all, join } => {
+                    (join.map_or("end".into(), name), all.iter().copied().map(name).collect())
+                }
+            };
+            Rule { when: rule.when.clone(), to, all }
+        };
+        Self {
+            name: name(index),
+            function: stage.function.value.clone(),
+            timeout_us: stage.timeout.map(micros),
+            index,
+            each: stage.each,
+            attempts: stage.retry.map_or(1, |retry| retry.attempts),
+            catch: stage.catch.map(name),
+            next: stage.next.iter().map(rule).collect(),
+        }
+    }
+}
+
+fn micros(time: Duration) -> u64 {
+    time.as_micros() as u64
 }
 
 /// Part of a workflow's log.
@@ -120,18 +192,12 @@ pub struct Logs {
 
 impl Workflow {
     pub(crate) fn new(Deployed { version, plan }: &Deployed, status: Status) -> Self {
-        let micros = |time: Duration| time.as_micros() as u64;
-        let stage = |stage: &tactus_model::Stage| Stage {
-            name: stage.name.clone(),
-            function: stage.function.value.clone(),
-            timeout_us: stage.timeout.map(micros),
-        };
         let segments = (plan.segments.iter().enumerate())
             .map(|(index, segment)| Segment {
                 qos: segment.class.clone(),
                 in_force: status.segments.get(index).map(|(schedule, _)| schedule.clone()),
                 workers: status.segments.get(index).map_or(0, |&(_, workers)| workers),
-                stages: plan.stages_of(index).iter().map(stage).collect(),
+                stages: segment.stages.iter().map(|&id| Stage::new(plan, id)).collect(),
             })
             .collect();
 
@@ -148,10 +214,22 @@ impl Workflow {
             rate: plan.rate,
             concurrency: plan.concurrency,
             singleton: plan.singleton,
+            max_steps: plan.max_steps,
+            max_age_us: plan.max_age.map(micros),
+            delivery: plan.terms.delivery,
+            chain: plan.is_chain,
+            canary: None,
             segments,
             runs: status.runs,
             shortfall: status.shortfall,
             unavailable: status.unavailable,
         }
+    }
+
+    /// Its stages, in file order.
+    pub fn stages(&self) -> Vec<&Stage> {
+        let mut stages: Vec<_> = self.segments.iter().flat_map(|segment| &segment.stages).collect();
+        stages.sort_by_key(|stage| stage.index);
+        stages
     }
 }

@@ -3,51 +3,85 @@
 //! The engine has no clock and does no I/O: reports and the time go in, and messages for the
 //! broker and [`Finished`] runs come out.
 
-use std::collections::BTreeMap;
+mod each;
+mod join;
+mod run;
+mod timers;
+mod walk;
+
+use std::ops::ControlFlow;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tactus_model::{Cause, Failure, Plan, StageId, Step, show_time};
-use tactus_mom::{Broker, Event, Handled, Message, Report, Ticket};
+use rustc_hash::FxHashMap;
+use tactus_model::{Cause, Delivery, Failure, Plan, StageId, show_time};
+use tactus_mom::{Broker, Event, Key, Message, Milestone, Report, Stop, Ticket};
 use tactus_telemetry::Counters;
+
+use crate::run::Run;
+use crate::timers::{Timer, Timers};
+use crate::walk::Walk;
+
+/// What a run comes to: its output, which it lacks if it was dropped, or why it failed.
+pub type Outcome = Result<Option<Event>, Failure>;
 
 /// The runs in progress of one version of a workflow. `C` is whoever waits for a run's result.
 pub struct Engine<C> {
     plan: Arc<Plan>,
     counters: Arc<Counters>,
-    /// All runs have the same timeout, so the first is also the first to time out.
-    runs: BTreeMap<Ticket, Run<C>>,
+    runs: FxHashMap<u64, (Run, C)>,
     submitted: u64,
+    stored: usize,
+    timers: Timers,
+    /// Messages of strands that have ended, which a worker may still hold.
+    cancelled: Vec<(Ticket, StageId)>,
     finished: Vec<Finished<C>>,
 }
 
-struct Run<C> {
-    caller: C,
-    accepted: Instant,
-    deadline: Option<Duration>,
-    /// It is held against its deadline when it ends or leaves the workflow's class.
-    judged: bool,
-    /// Where its message went last.
-    stage: StageId,
+/// An event, and how to run it.
+#[derive(Debug)]
+pub struct Submission {
+    /// The first stage's input.
+    pub event: Event,
+    /// Its own deadline, which counts if it is the shorter.
+    pub deadline: Option<Duration>,
+    /// It runs after the earlier events with this key.
+    pub key: Option<Key>,
 }
 
 /// A run that has ended.
 pub struct Finished<C> {
     /// Who submitted it.
     pub caller: C,
-    /// The last stage's output.
-    pub result: Result<Event, Failure>,
+    /// What it came to.
+    pub result: Outcome,
 }
 
 impl<C> Engine<C> {
     /// With no runs.
     pub fn new(plan: Arc<Plan>, counters: Arc<Counters>) -> Self {
-        Self { plan, counters, runs: BTreeMap::new(), submitted: 0, finished: Vec::new() }
+        let (runs, timers, cancelled) = Default::default();
+        Self {
+            plan,
+            counters,
+            runs,
+            submitted: 0,
+            stored: 0,
+            timers,
+            cancelled,
+            finished: Vec::new(),
+        }
     }
 
     /// Whether no run is in progress.
     pub fn is_idle(&self) -> bool {
         self.runs.is_empty()
+    }
+
+    /// How many stored runs are in progress.
+    pub fn stored(&self) -> usize {
+        self.stored
     }
 
     /// The runs that have ended since the last call.
@@ -60,164 +94,241 @@ impl<C> Engine<C> {
         broker.screen(now).inspect_err(|_| self.counters.refused.add(1))
     }
 
-    /// Starts a run at the first stage. Its own `deadline` counts if it is the shorter.
+    /// Starts a run that a caller waits for, and returns its number.
     pub fn submit(
         &mut self,
         now: Instant,
-        mut event: Event,
-        deadline: Option<Duration>,
+        submission: Submission,
         caller: C,
         broker: &mut Broker,
-    ) -> Result<Ticket, Failure> {
+    ) -> Result<u64, Failure> {
         let displaced = broker.admit(now).inspect_err(|_| self.counters.refused.add(1))?;
-        displaced.into_iter().for_each(|message| self.displace(now, &message));
-        self.submitted += 1;
-        let (ticket, deadline) =
-            (Ticket(self.submitted), deadline.into_iter().chain(self.plan.deadline).min());
-        event.timed |= deadline.is_some();
-        self.counters.bytes_in.add(event.body.len());
-        self.runs.insert(ticket, Run { caller, accepted: now, deadline, judged: false, stage: 0 });
-        self.send(now, ticket, 0, event, broker);
-        Ok(ticket)
+        displaced.into_iter().for_each(|message| self.displace(now, &message, broker));
+        Ok(self.start(now, submission, None, caller, broker))
+    }
+
+    /// Starts a run that was stored `age` ago. Its timeout and deadline count from when it begins.
+    pub fn resume(
+        &mut self,
+        now: Instant,
+        submission: Submission,
+        (age, delivery): (Duration, Delivery),
+        caller: C,
+        broker: &mut Broker,
+    ) {
+        self.stored += 1;
+        self.start(now, submission, Some((age, delivery)), caller, broker);
+    }
+
+    /// Tells the callers of stored runs how far those have come, and starts the clocks of any that began.
+    pub fn follow_stored(
+        &mut self,
+        now: Instant,
+        broker: &mut Broker,
+        mut tell: impl FnMut(u64, &C, Milestone),
+    ) {
+        for (id, milestone) in broker.news() {
+            let Some((run, caller)) = self.runs.get_mut(&id) else { continue };
+            if milestone == Milestone::Begun {
+                self.timers.cancel(run.accepted + self.plan.timeout, Timer::Timeout(id));
+                run.accepted = now;
+                self.timers.set(now + self.plan.timeout, Timer::Timeout(id));
+            }
+            tell(id, caller, milestone);
+        }
     }
 
     /// Frees the bytes of a waiting run for a body that is coming in, if the queue's policy allows.
     /// If not, that body is refused.
     pub fn make_room(&mut self, now: Instant, broker: &mut Broker) -> bool {
-        let displaced = broker.evict(0).map(|message| self.displace(now, &message)).is_some();
-        self.counters.refused.add(usize::from(!displaced));
-        displaced
+        let displaced = broker.evict(0).map(|message| self.displace(now, &message, broker));
+        self.counters.refused.add(usize::from(displaced.is_none()));
+        displaced.is_some()
     }
 
-    /// Moves a run on after a worker's report, or ends it. A report on an ended run is dropped.
-    pub fn settle(&mut self, now: Instant, Report { ticket, result }: Report, broker: &mut Broker) {
-        let Handled { stage, mut event, took } = match result {
-            Ok(_) if !self.runs.contains_key(&ticket) => return,
-            Ok(handled) => handled,
-            Err(failure) => return self.finish(now, ticket, Err(failure)),
-        };
-        broker.record(stage, took);
-        let Step::Stage(next) = self.plan.route(stage) else {
-            event.permit = None;
-            return self.finish(now, ticket, Ok(event));
-        };
-        if self.plan.stages[next].class.value != self.plan.stages[stage].class.value {
-            // While a lower class has it, a run holds nothing that the higher one needs.
-            event.permit = None;
-            self.judge(now, ticket, Some(&event));
-            loop {
-                match broker.make_room(next, event.body.len()) {
-                    Ok(Some(displaced)) => self.displace(now, &displaced),
-                    Ok(None) => break,
-                    Err(full) => {
-                        return self.finish(
-                            now,
-                            ticket,
-                            Err(Failure { stage: Some(next), ..full }),
-                        );
-                    }
-                }
-            }
+    /// Moves a run on after a worker's report, or ends it. A report on an ended strand is dropped.
+    pub fn settle(&mut self, now: Instant, report: Report, broker: &mut Broker) {
+        let id = report.ticket.run;
+        let Some((run, _)) = self.runs.get_mut(&id) else { return };
+        let Self { plan, counters, timers, cancelled, .. } = self;
+        let mut walk =
+            Walk { run, plan, counters, timers, cancelled, broker, now, displaced: Vec::new() };
+        let (step, displaced) = (walk.settle(report), walk.displaced);
+        if let ControlFlow::Break(outcome) = step {
+            self.finish(now, id, outcome, broker);
         }
-        self.send(now, ticket, next, event, broker);
+        displaced.iter().for_each(|message| self.displace(now, message, broker));
     }
 
     /// Forgets a run whose caller has gone, unless it has begun: half a chain is worse than all.
-    pub fn abandon(&mut self, ticket: Ticket, broker: &mut Broker) {
-        if broker.withdraw(ticket, 0).is_some() {
-            self.runs.remove(&ticket);
+    pub fn abandon(&mut self, id: u64, broker: &mut Broker) {
+        if broker.has_not_begun(id) {
+            self.remove(id, broker);
             self.counters.abandoned.add(1);
         }
     }
 
-    /// When [`expire`](Self::expire) will next have something to do.
-    pub fn next_expiry(&self, broker: &Broker) -> Option<Instant> {
-        let timeout = self.runs.values().next().map(|run| run.accepted + self.plan.timeout);
-        timeout.into_iter().chain(broker.first_hopeless().map(|(time, _)| time)).min()
+    /// Forgets the stored runs that have not begun, and so drops their callers.
+    pub fn return_stored(&mut self, broker: &mut Broker) {
+        let waits = |run: &&Run| run.stored && broker.has_not_begun(run.id);
+        let ids: Vec<u64> =
+            self.runs.values().map(|(run, _)| run).filter(waits).map(|run| run.id).collect();
+        ids.into_iter().for_each(|id| drop(self.remove(id, broker)));
     }
 
-    /// Ends the runs whose time is up, or too short for what they still have to do.
+    /// When [`expire`](Self::expire) will next have something to do.
+    pub fn next_expiry(&self, broker: &Broker) -> Option<Instant> {
+        self.timers.next().into_iter().chain(broker.first_hopeless().map(|(time, _)| time)).min()
+    }
+
+    /// Does what has come due: ends the runs whose time is up or too short for what they still have
+    /// to do, releases those whose wait is over, and stops the strands that no run needs any more.
     ///
-    /// `stop` is given a run and the stage that it was sent to. It takes the run from the worker
-    /// that holds it, if any does, and returns the stage that it had to interrupt.
+    /// `stop` is given a message and the stage that it was sent to. It takes the message from the
+    /// worker that holds it, if any does, and returns the stage in which that worker is busy with it.
     pub fn expire(
         &mut self,
         now: Instant,
         broker: &mut Broker,
-        mut stop: impl FnMut(Ticket, StageId, &mut Broker) -> Option<StageId>,
+        mut stop: impl FnMut(Ticket, StageId, Stop, &mut Broker) -> Option<StageId>,
     ) {
-        let timeout = self.plan.timeout;
-        while let Some((time, &Message { ticket, stage, .. })) = broker.first_hopeless()
+        while let Some((time, message)) = broker.first_hopeless()
             && time <= now
         {
-            broker.withdraw(ticket, stage);
-            let detail = format!("the run waited too long to finish within {}", show_time(timeout));
-            self.finish(now, ticket, Err(refusal(stage, detail)));
+            let detail = format!(
+                "the run waited too long to finish within {}",
+                show_time(self.plan.timeout)
+            );
+            self.finish(now, message.ticket.run, Err(refusal(message, detail)), broker);
         }
-        while let Some((&ticket, run)) = self.runs.first_key_value()
-            && run.accepted + timeout <= now
-        {
-            let stage = stop(ticket, run.stage, broker).unwrap_or(run.stage);
-            let waited =
-                broker.withdraw(ticket, run.stage).map_or("", |_| " while it waited for a worker");
-            let detail = format!("the run passed its timeout of {}{waited}", show_time(timeout));
-            self.finish(now, ticket, Err(Failure::at(stage, Cause::TimedOut, detail)));
-        }
-    }
-
-    fn send(
-        &mut self,
-        now: Instant,
-        ticket: Ticket,
-        stage: StageId,
-        event: Event,
-        broker: &mut Broker,
-    ) {
-        let Some(run) = self.runs.get_mut(&ticket) else { return };
-        run.stage = stage;
-        let expires = run.accepted + self.plan.timeout;
-        let due = run.accepted + run.deadline.unwrap_or(Duration::MAX).min(self.plan.timeout);
-        broker.publish(Message { ticket, stage, since: now, due, expires, event });
-    }
-
-    fn displace(&mut self, now: Instant, message: &Message) {
-        let failure = refusal(message.stage, "a newer event took this one's place in the queue");
-        self.finish(now, message.ticket, Err(failure));
-    }
-
-    /// Counts a run against its deadline, once.
-    fn judge(&mut self, now: Instant, ticket: Ticket, output: Option<&Event>) {
-        let Some(run) = self.runs.get_mut(&ticket).filter(|run| !run.judged) else { return };
-        run.judged = true;
-        let total = now - run.accepted;
-        let late = run.deadline.is_some_and(|deadline| total > deadline);
-        self.counters.late.add(late.into());
-        if let Some(split) = output.filter(|event| event.timed).map(|event| event.split(total)) {
-            self.counters.all_runs.add(&split);
-            if late {
-                self.counters.late_runs.add(&split);
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Retry(ticket) => broker.release(ticket, now),
+                Timer::Stale(id) => {
+                    stop(Ticket::first(id), 0, Stop::Unbegun, broker);
+                    self.discard(now, id, broker);
+                }
+                Timer::Timeout(id) => self.time_out(now, id, broker, &mut stop),
             }
         }
+        for (ticket, stage) in self.cancelled.drain(..) {
+            stop(ticket, stage, Stop::Soon, broker);
+            broker.withdraw(ticket, stage);
+        }
+        broker.release_called(now);
     }
 
-    fn finish(&mut self, now: Instant, ticket: Ticket, result: Result<Event, Failure>) {
-        self.judge(now, ticket, result.as_ref().ok());
-        let Some(Run { caller, .. }) = self.runs.remove(&ticket) else { return };
+    fn start(
+        &mut self,
+        now: Instant,
+        submission: Submission,
+        stored: Option<(Duration, Delivery)>,
+        caller: C,
+        broker: &mut Broker,
+    ) -> u64 {
+        let Submission { mut event, deadline, key } = submission;
+        self.submitted += 1;
+        let (id, deadline) = (self.submitted, deadline.into_iter().chain(self.plan.deadline).min());
+        event.timed |= deadline.is_some();
+        self.counters.bytes_in.add(event.body.len());
+
+        let (age, delivery) = stored.unwrap_or_default();
+        let mut run = Run::new(id, now, deadline, stored.is_some());
+        if !run.stored {
+            self.timers.set(now + self.plan.timeout, Timer::Timeout(id));
+        }
+        run.stale = self.plan.max_age.map(|limit| now + limit.saturating_sub(age));
+        run.stale.into_iter().for_each(|time| self.timers.set(time, Timer::Stale(id)));
+        let line = key.map(|key| broker.line_up(key, id));
+        // One that is too old already only waits for its timer.
+        let may_go = line.as_ref().is_none_or(|&(_, is_first)| is_first) && run.stale != Some(now);
+        run.place = line.map(|(place, _)| Rc::new(place));
+        let message = Message {
+            fresh: true,
+            unclaimed: delivery == Delivery::AtMostOnce,
+            ..run.message(0, event, &self.plan, now)
+        };
+        if may_go {
+            broker.publish(message);
+        } else {
+            broker.hold(message);
+        }
+        self.runs.insert(id, (run, caller));
+        id
+    }
+
+    fn discard(&mut self, now: Instant, id: u64, broker: &mut Broker) {
+        if let Some(limit) = self.plan.max_age.filter(|_| broker.has_not_begun(id)) {
+            let detail = format!(
+                "the event was discarded, as it did not begin within its `max_age` of {}",
+                show_time(limit)
+            );
+            self.finish(
+                now,
+                id,
+                Err(Failure { cause: Cause::TimedOut, stage: None, detail }),
+                broker,
+            );
+        }
+    }
+
+    fn time_out(
+        &mut self,
+        now: Instant,
+        id: u64,
+        broker: &mut Broker,
+        stop: &mut impl FnMut(Ticket, StageId, Stop, &mut Broker) -> Option<StageId>,
+    ) {
+        let Some((run, _)) = self.runs.get(&id) else { return };
+        let out: Vec<_> = run.outstanding().collect();
+        let interrupted =
+            out.iter().filter_map(|&(ticket, stage)| stop(ticket, stage, Stop::Now, broker)).min();
+        // A worker gave it back unbegun, and its clock starts anew with the next.
+        if run.stored && broker.has_not_begun(id) {
+            return;
+        }
+        let waited = if interrupted.is_some() { "" } else { " while it waited for a worker" };
+        let detail =
+            format!("the run passed its timeout of {}{waited}", show_time(self.plan.timeout));
+        let stage = interrupted.or(out.first().map(|&(_, stage)| stage));
+        self.finish(now, id, Err(Failure { cause: Cause::TimedOut, stage, detail }), broker);
+    }
+
+    fn displace(&mut self, now: Instant, message: &Message, broker: &mut Broker) {
+        let failure = refusal(message, "a newer event took this one's place in the queue");
+        self.finish(now, message.ticket.run, Err(failure), broker);
+    }
+
+    fn finish(&mut self, now: Instant, id: u64, result: Outcome, broker: &mut Broker) {
+        let Some((mut run, caller)) = self.remove(id, broker) else { return };
+        run.judge(now, result.as_ref().ok().and_then(Option::as_ref), &self.counters);
         match &result {
-            Ok(event) => {
+            Ok(Some(event)) => {
                 self.counters.succeeded.add(1);
                 self.counters.bytes_out.add(event.body.len());
             }
+            Ok(None) => self.counters.dropped.add(1),
             Err(Failure { cause: Cause::Busy { .. }, .. }) => self.counters.refused.add(1),
             Err(_) => self.counters.failed.add(1),
         }
         self.finished.push(Finished { caller, result });
     }
+
+    /// Takes a run out, with its timers and whatever of it still waits or works.
+    fn remove(&mut self, id: u64, broker: &mut Broker) -> Option<(Run, C)> {
+        let (run, caller) = self.runs.remove(&id)?;
+        self.stored -= usize::from(run.stored);
+        self.timers.cancel(run.accepted + self.plan.timeout, Timer::Timeout(id));
+        run.stale.into_iter().for_each(|time| self.timers.cancel(time, Timer::Stale(id)));
+        let is_with_worker = |&(ticket, stage): &_| broker.withdraw(ticket, stage).is_none();
+        self.cancelled.extend(run.outstanding().filter(is_with_worker));
+        Some((run, caller))
+    }
 }
 
-/// Ends a run that waits for `stage`. It names the stage only if earlier ones have run.
-fn refusal(stage: StageId, detail: impl Into<String>) -> Failure {
-    Failure { stage: (stage > 0).then_some(stage), ..Failure::busy(detail) }
+/// Ends a run whose `message` waits. It names the stage only if something has run.
+fn refusal(message: &Message, detail: impl Into<String>) -> Failure {
+    Failure { stage: (!message.fresh).then_some(message.course.stage), ..Failure::busy(detail) }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-use tactus_mom::{Admission, Share};
+use tactus_mom::{Admission, Exit, Fault, Handled, Keys, Share};
 
 use super::*;
 
@@ -22,7 +22,7 @@ impl Rig {
         Self {
             admission: Admission::new(&plan, &share).unwrap(),
             engine: Engine::new(plan.clone(), Arc::new(Counters::new(2, 2))),
-            broker: Broker::new(plan, &share),
+            broker: Broker::new(plan, &share, Keys::default()),
             start: Instant::now(),
         }
     }
@@ -31,19 +31,13 @@ impl Rig {
         self.start + Duration::from_millis(ms)
     }
 
-    fn submit_due(
-        &mut self,
-        ms: u64,
-        caller: u64,
-        deadline: Option<u64>,
-    ) -> Result<Ticket, Failure> {
-        let buffer = || self.admission.attach(b"x", 0).unwrap();
-        let (event, deadline) =
-            (Event::new(buffer(), buffer(), false), deadline.map(Duration::from_millis));
-        self.engine.submit(self.at(ms), event, deadline, caller, &mut self.broker)
+    fn submit_due(&mut self, ms: u64, caller: u64, deadline: Option<u64>) -> Result<u64, Failure> {
+        let submission =
+            Submission { deadline: deadline.map(Duration::from_millis), ..self.submission("") };
+        self.engine.submit(self.at(ms), submission, caller, &mut self.broker)
     }
 
-    fn submit(&mut self, ms: u64, caller: u64) -> Result<Ticket, Failure> {
+    fn submit(&mut self, ms: u64, caller: u64) -> Result<u64, Failure> {
         self.submit_due(ms, caller, None)
     }
 
@@ -51,9 +45,39 @@ impl Rig {
         self.broker.take(segment, self.at(ms))
     }
 
-    fn succeed(&mut self, ms: u64, took: u64, Message { ticket, stage, event, .. }: Message) {
-        let result = Ok(Handled { stage, event, took: Duration::from_millis(took) });
-        self.engine.settle(self.at(ms), Report { ticket, result }, &mut self.broker);
+    fn succeed(&mut self, ms: u64, took: u64, Message { ticket, course, event, .. }: Message) {
+        let result = Ok(Handled {
+            stage: course.stage,
+            exit: Exit::Rule(0),
+            event,
+            took: Duration::from_millis(took),
+        });
+        self.engine.settle(
+            self.at(ms),
+            Report { ticket, steps: course.steps, result },
+            &mut self.broker,
+        );
+    }
+
+    fn fail(&mut self, ms: u64, Message { ticket, course, event, .. }: Message) {
+        let failure = Failure::at(course.stage, Cause::Failed, "as asked");
+        let result = Err(Fault { failure, input: Some(event) });
+        self.engine.settle(
+            self.at(ms),
+            Report { ticket, steps: course.steps, result },
+            &mut self.broker,
+        );
+    }
+
+    fn submission(&self, key: &str) -> Submission {
+        let buffer = || self.admission.attach(b"x").unwrap();
+        let key = (!key.is_empty()).then(|| Key::new(key.as_bytes()));
+        Submission { event: Event::new(buffer(), buffer(), false), deadline: None, key }
+    }
+
+    fn resume(&mut self, ms: u64, caller: u64, age: u64) {
+        let stored = (Duration::from_millis(age), Delivery::AtLeastOnce);
+        self.engine.resume(self.at(ms), self.submission(""), stored, caller, &mut self.broker);
     }
 
     fn serve(&mut self, ms: u64, segment: usize) {
@@ -62,12 +86,12 @@ impl Rig {
     }
 
     fn expire(&mut self, ms: u64) {
-        self.engine.expire(self.at(ms), &mut self.broker, |_, _, _| None);
+        self.engine.expire(self.at(ms), &mut self.broker, |_, _, _, _| None);
     }
 
     /// Each run that has ended, with the status that its caller gets.
     fn ended(&mut self) -> Vec<(u64, u16)> {
-        let status = |failure: Failure| if failure.cause == Cause::TimedOut { 504 } else { 429 };
+        let status = |failure: Failure| failure.refusal().status;
         self.engine
             .finished()
             .map(|run| (run.caller, run.result.map_or_else(status, |_| 200)))
@@ -205,4 +229,109 @@ fn only_a_run_that_has_not_begun_is_abandoned() {
     rig.serve(2, 1);
     assert_eq!(rig.ended(), [(1, 200)]);
     assert!(rig.engine.is_idle());
+}
+
+#[test]
+fn pauses_double_with_jitter_until_the_attempts_are_used_up() {
+    let mut rig =
+        Rig::new("", "[{ name = 'a', dlf = 'a', retry = { attempts = 4, backoff = '20ms' } }]");
+    rig.submit(0, 1).unwrap();
+    let mut attempts = Vec::new();
+    for ms in 0..999 {
+        rig.expire(ms);
+        if let Some(message) = rig.take(ms, 0) {
+            attempts.push(ms);
+            rig.fail(ms, message);
+        }
+    }
+    assert_eq!((attempts.len(), rig.ended()), (4, vec![(1, 502)]));
+    for (pair, least) in attempts.windows(2).zip([20, 40, 80]) {
+        assert!((least..=least * 3 / 2).contains(&(pair[1] - pair[0])), "{attempts:?}");
+    }
+}
+
+#[test]
+fn a_retry_that_the_timeout_would_cut_off_goes_to_the_catch_at_once() {
+    let stages =
+        "[{ name = 'a', dlf = 'a', retry.backoff = '2s', catch = 'b' }, { name = 'b', dlf = 'b' }]";
+    let mut rig = Rig::new("", stages);
+    rig.submit(0, 1).unwrap();
+    let message = rig.take(0, 0).unwrap();
+    rig.fail(1, message);
+    assert_eq!(rig.take(1, 0).unwrap().course.stage, 1);
+}
+
+#[test]
+fn a_run_that_has_begun_never_waits_behind_one_that_a_limit_holds_back() {
+    let stages = "[{ name = 'a', dlf = 'a', next = 'a' }]";
+    let mut rig = Rig::new("concurrency = 1\nqueue.order = 'lifo'\nmax_steps = 3", stages);
+    rig.submit(0, 1).unwrap();
+    rig.serve(0, 0);
+    rig.submit(0, 2).unwrap();
+    (0..2).for_each(|_| rig.serve(1, 0));
+    assert_eq!(rig.ended(), [(1, 502)]);
+}
+
+#[test]
+fn a_key_is_held_until_the_worker_of_a_run_that_timed_out_is_gone() {
+    let mut rig = Rig::new("", ONE);
+    for (ms, caller, key) in [(0, 1, "k"), (500, 2, "k"), (500, 3, "other")] {
+        rig.engine.submit(rig.at(ms), rig.submission(key), caller, &mut rig.broker).unwrap();
+    }
+    let first = rig.take(500, 0).unwrap();
+    rig.serve(500, 0);
+    rig.expire(1000);
+    assert!(rig.take(1000, 0).is_none());
+    drop(first);
+    rig.expire(1001);
+    rig.serve(1001, 0);
+    assert_eq!(rig.ended(), [(3, 200), (1, 504), (2, 200)]);
+}
+
+#[test]
+fn a_stored_run_takes_no_callers_place_and_its_clock_starts_when_it_does() {
+    let mut rig = Rig::new("queue = { depth = 1, full = 'drop-oldest' }", ONE);
+    rig.resume(0, 1, 0);
+    rig.submit(0, 2).unwrap();
+    rig.expire(5000);
+    assert_eq!(rig.ended(), [(2, 504)]);
+    let message = rig.take(5000, 0).unwrap();
+    rig.broker.hand_over(&message);
+    rig.engine.follow_stored(rig.at(5000), &mut rig.broker, |_, _, _| {});
+    rig.expire(5999);
+    assert_eq!(rig.ended(), []);
+    rig.expire(6000);
+    assert_eq!(rig.ended(), [(1, 504)]);
+}
+
+#[test]
+fn max_age_discards_only_what_has_not_begun() {
+    let mut rig = Rig::new("max_age = '100ms'", TWO);
+    for (caller, age) in [(1, 100), (2, 60), (3, 50)] {
+        rig.resume(0, caller, age);
+    }
+    rig.serve(0, 0);
+    rig.expire(50);
+    rig.serve(500, 1);
+    assert_eq!(rig.ended(), [(1, 504), (3, 504), (2, 200)]);
+}
+
+#[test]
+fn a_failed_branch_stops_its_siblings_and_frees_the_arena() {
+    let stages = "[{ name = 'a', dlf = 'a', next.all = ['b', 'c', 'd'] }, { name = 'b', dlf = 'a' }, { name = 'c', dlf = 'a' }, { name = 'd', dlf = 'a' }]";
+    let mut rig = Rig::new("", stages);
+    rig.submit(0, 1).unwrap();
+    rig.serve(0, 0);
+    assert_eq!(rig.broker.waiting(), 1);
+    let (failing, at_work) = (rig.take(0, 0).unwrap(), rig.take(0, 1).unwrap());
+    assert_eq!(failing.event.body.range(), at_work.event.body.range());
+    rig.fail(1, failing);
+    let mut stopped = Vec::new();
+    rig.engine.expire(rig.at(1), &mut rig.broker, |ticket, _, how, _| {
+        stopped.push((ticket, how));
+        None
+    });
+    assert_eq!((stopped, rig.ended()), (vec![(at_work.ticket, Stop::Soon)], vec![(1, 502)]));
+    rig.succeed(2, 0, at_work);
+    assert_eq!((rig.broker.waiting(), rig.admission.arena().used()), (0, 0));
 }

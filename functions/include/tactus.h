@@ -49,11 +49,16 @@ TACTUS_HOOK_(tactus_stop) void tactus_stop(void);
 /* The body of the event. */
 static inline const uint8_t *tactus_input(tactus_event *e, size_t *len);
 
+/* In a join: the output of the branch that starts at the stage `name`, as it is and not as JSON.
+ * NULL if there is no such branch, or it was dropped. */
+static inline const uint8_t *tactus_part(tactus_event *e, const char *name, size_t *len);
+
 /* Makes a new buffer of len zero bytes the output; NULL past max_body. Calling it again
  * resizes that buffer and keeps its bytes: ask for enough, write, then ask for what you wrote. */
 static inline uint8_t *tactus_output(tactus_event *e, size_t len);
 
-/* Makes the input, writable, the output. */
+/* Makes the input, writable, the output. It is copied first only if a retry, a catch or another
+ * branch needs the original, so write through this pointer alone. */
 static inline uint8_t *tactus_edit(tactus_event *e, size_t *len);
 
 /* Makes the input, as it is, the output. */
@@ -80,6 +85,7 @@ struct tactus_calls {
     const char *(*get)(tactus_event *, const char *, size_t);
     void (*set)(tactus_event *, const char *, size_t, const char *, size_t);
     void (*fail)(tactus_event *, const char *, size_t);
+    const uint8_t *(*part)(tactus_event *, const char *, size_t, size_t *);
 };
 
 struct tactus_event {
@@ -88,6 +94,10 @@ struct tactus_event {
 
 static inline const uint8_t *tactus_input(tactus_event *e, size_t *len) {
     return e->calls->input(e, len);
+}
+
+static inline const uint8_t *tactus_part(tactus_event *e, const char *name, size_t *len) {
+    return e->calls->part(e, name, __builtin_strlen(name), len);
 }
 
 static inline uint8_t *tactus_output(tactus_event *e, size_t len) {
@@ -125,6 +135,8 @@ TACTUS_IMPORT_(forward) void tactus_host_forward(void);
 TACTUS_IMPORT_(get) int32_t tactus_host_get(const char *key, size_t key_len, char *to, size_t room);
 TACTUS_IMPORT_(set) void tactus_host_set(const char *key, size_t key_len, const char *value, size_t len);
 TACTUS_IMPORT_(fail) void tactus_host_fail(const char *message, size_t len);
+TACTUS_IMPORT_(size) size_t tactus_host_size(void);
+TACTUS_IMPORT_(part) int32_t tactus_host_part(const char *name, size_t name_len, char *to, size_t room);
 
 enum tactus_result_ { TACTUS_EMPTY_, TACTUS_INPUT_, TACTUS_OUTPUT_ };
 
@@ -133,7 +145,7 @@ struct tactus_event {
     uint8_t *input, *output;
     int edited;
     enum tactus_result_ result;
-    void *strings; /* from tactus_get; each starts with a pointer to the one before */
+    void *strings; /* from tactus_get and tactus_part; each starts with a pointer to the one before */
 };
 
 static inline void *tactus_alloc_(size_t len) {
@@ -147,6 +159,7 @@ static inline void *tactus_alloc_(size_t len) {
 
 static inline const uint8_t *tactus_input(tactus_event *e, size_t *len) {
     if (!e->input) {
+        if (e->input_len == SIZE_MAX) e->input_len = tactus_host_size();
         e->input = (uint8_t *)tactus_alloc_(e->input_len);
         tactus_host_read(e->input);
     }
@@ -175,16 +188,27 @@ static inline void tactus_forward(tactus_event *e) {
     e->result = TACTUS_INPUT_;
 }
 
-static inline const char *tactus_get(tactus_event *e, const char *key) {
-    int32_t len = tactus_host_get(key, strlen(key), NULL, 0);
-    if (len < 0) return NULL;
-    void **link = (void **)tactus_alloc_(sizeof(void *) + (size_t)len + 1);
-    char *value = (char *)(link + 1);
-    tactus_host_get(key, strlen(key), value, (size_t)len);
-    value[len] = 0;
+static inline char *tactus_fetch_(tactus_event *e, int32_t (*host)(const char *, size_t, char *, size_t),
+                                  const char *key, size_t *len) {
+    int32_t found = host(key, strlen(key), NULL, 0);
+    if (len) *len = found < 0 ? 0 : (size_t)found;
+    if (found < 0) return NULL;
+    /* Two pointers' worth, so that the value is aligned for any number. */
+    void **link = (void **)tactus_alloc_(2 * sizeof(void *) + (size_t)found + 1);
+    char *value = (char *)(link + 2);
+    host(key, strlen(key), value, (size_t)found);
+    value[found] = 0;
     *link = e->strings;
     e->strings = link;
     return value;
+}
+
+static inline const char *tactus_get(tactus_event *e, const char *key) {
+    return tactus_fetch_(e, tactus_host_get, key, NULL);
+}
+
+static inline const uint8_t *tactus_part(tactus_event *e, const char *name, size_t *len) {
+    return (const uint8_t *)tactus_fetch_(e, tactus_host_part, name, len);
 }
 
 static inline void tactus_set(tactus_event *e, const char *key, const char *value) {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tactus_model::{Failure, Plan, show_size};
+use tactus_model::{Failure, Plan, attributes, show_size};
 use tactus_shm::{Arena, Buffer};
 
 use crate::share::Share;
@@ -37,15 +37,20 @@ impl Admission {
         self.share.bytes()
     }
 
+    /// Whether events hold less than half of the bytes that they may.
+    pub fn is_half_empty(&self) -> bool {
+        self.arena.filled() < self.budget.min(self.class_bytes()) / 2
+    }
+
     /// Starts a body that is expected to grow to `size` bytes.
     pub fn draft(&self, size: usize) -> Result<Draft<'_>, Failure> {
         let ahead = self.arena.used() + size <= self.arena.capacity() / 4;
         Ok(Draft { admission: self, buffer: self.allocate(if ahead { size } else { 0 })? })
     }
 
-    /// Holds the attributes of a body that was taken in, with `slack` bytes for more.
-    pub fn attach(&self, attributes: &[u8], slack: usize) -> Result<Buffer, Failure> {
-        let mut buffer = self.allocate(attributes.len() + slack)?;
+    /// Holds the attributes of a body that was taken in.
+    pub fn attach(&self, attributes: &[u8]) -> Result<Buffer, Failure> {
+        let mut buffer = self.allocate(attributes.len() + attributes::SLACK)?;
         assert!(buffer.append(attributes), "the block was made for them");
         Ok(buffer)
     }

@@ -7,47 +7,57 @@ use std::time::{Duration, Instant};
 
 use tactus_model::{Failure, Full, Order, Plan, StageId, show_size, show_time};
 
+use crate::keys::{Calls, Key, Keys, Place};
 use crate::message::{Message, Ticket};
 use crate::rate::Bucket;
 use crate::share::{Member, Share};
+use crate::shelves::{Shelf, Shelves};
 use crate::topic::Topic;
+
+/// How much work of stored runs may wait here, and in how few and how many messages. The rest waits
+/// in the backend, where no timeout runs and no caller is behind it.
+const STORED_WORK: Duration = Duration::from_millis(5);
+const STORED_MESSAGES: (usize, usize) = (2, 128);
+
+/// Where a run waits that has not begun.
+const BEFORE_THE_START: [Shelf; 3] = [Shelf::Entrance, Shelf::Held, Shelf::Pinned];
 
 /// The messages that wait for a worker.
 #[derive(Debug)]
 pub struct Broker {
     plan: Arc<Plan>,
-    /// By segment.
-    topics: Vec<Topic>,
-    /// By segment, the first segment of its class, under which all of that class are counted.
-    lanes: Vec<usize>,
-    /// By lane. Each class has its own, so that a slow best-effort stage at the end of a strict
-    /// workflow cannot fill the queue of the strict stages.
-    backlogs: Vec<Backlog>,
+    shelves: Shelves,
     bucket: Option<Bucket>,
     member: Rc<Member>,
     /// Whether a worker went without a message for want of a permit, in this turn of the loop.
     wants_permit: bool,
+    keys: Keys,
+    calls: Arc<Calls>,
+    /// What the engine has yet to hear of stored runs.
+    news: Vec<(u64, Milestone)>,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-struct Backlog {
-    events: usize,
-    bytes: usize,
+/// How far a stored run has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Milestone {
+    /// A worker is kept for it, and will begin once it has been [claimed](Broker::claimed).
+    Claimable,
+    /// A worker has it.
+    Begun,
 }
 
-/// For the engine.
+/// Admission.
 impl Broker {
     /// With an empty topic for each segment of `plan`.
-    pub fn new(plan: Arc<Plan>, share: &Share) -> Self {
-        let segments = &plan.segments;
-        let first_of = |class: &str| segments.iter().position(|s| s.class == class).unwrap_or(0);
+    pub fn new(plan: Arc<Plan>, share: &Share, keys: Keys) -> Self {
         Self {
-            topics: segments.iter().map(|_| Topic::new(plan.queue.order)).collect(),
-            lanes: segments.iter().map(|segment| first_of(&segment.class)).collect(),
-            backlogs: vec![Backlog::default(); segments.len()],
+            shelves: Shelves::new(plan.clone()),
             bucket: plan.rate.map(Bucket::new),
             member: Member::new(share, plan.concurrency),
             wants_permit: false,
+            keys,
+            calls: Arc::default(),
+            news: Vec::new(),
             plan,
         }
     }
@@ -57,31 +67,40 @@ impl Broker {
         let queue = self.plan.queue;
         if queue.full == Full::Reject {
             self.check_room(0, 0)?;
-            if queue.order != Order::Lifo && self.backlogs[0].events > 0 {
+            if queue.order != Order::Lifo && self.shelves.backlogs[0].runs > 0 {
                 self.check_time(now)?;
             }
         }
-        if let Some(bucket) = &mut self.bucket
-            && bucket.level(now) < 1.0
-        {
-            return Err(bucket.refusal("workflow"));
-        }
-        Ok(())
+        self.check_rate(now)
     }
 
     /// Decides on a new run. It may return an older message that had to give way.
     pub fn admit(&mut self, now: Instant) -> Result<Option<Message>, Failure> {
         self.screen(now)?;
+        self.take_token(now)?;
+        self.make_room(0, 0)
+    }
+
+    /// Counts a run against the rates of its workflow and its class, if they allow one now.
+    pub fn take_token(&mut self, now: Instant) -> Result<(), Failure> {
+        self.check_rate(now)?;
         self.member.take_token(now)?;
         self.bucket.iter_mut().for_each(Bucket::take);
-        self.make_room(0, 0)
+        Ok(())
+    }
+
+    /// How many more stored runs would soon find a worker.
+    pub fn room_for_stored(&self) -> usize {
+        let services = (0..self.plan.segments.len()).filter_map(|segment| self.service(segment));
+        let messages = services.max().map_or(0.0, |slowest| STORED_WORK.div_duration_f64(slowest));
+        let (least, most) = STORED_MESSAGES;
+        (messages as usize).clamp(least, most).saturating_sub(self.shelves.stored)
     }
 
     /// Makes room for `bytes` among the stages of `stage`'s class, if the queue's policy allows.
     /// It returns one message that had to give way, so call it until none does.
     pub fn make_room(&mut self, stage: StageId, bytes: usize) -> Result<Option<Message>, Failure> {
-        let lane = self.lanes[self.plan.stages[stage].segment];
-        match self.check_room(lane, bytes) {
+        match self.check_room(self.shelves.lane(stage), bytes) {
             Ok(()) => Ok(None),
             Err(failure) => self.evict(stage).map(Some).ok_or(failure),
         }
@@ -89,75 +108,59 @@ impl Broker {
 
     /// Removes the oldest message for the stages of `stage`'s class, if the queue's policy allows.
     pub fn evict(&mut self, stage: StageId) -> Option<Message> {
-        let lane = self.lanes[self.plan.stages[stage].segment];
-        let topics = self.topics.iter().zip(&self.lanes).filter(|&(_, &of)| of == lane);
-        let oldest =
-            topics.filter_map(|(topic, _)| topic.oldest()).map(|m| (m.ticket, m.stage)).min();
-        let (ticket, stage) = oldest.filter(|_| self.plan.queue.full == Full::DropOldest)?;
-        self.withdraw(ticket, stage)
-    }
-
-    /// Queues a message for its stage's segment. One that a worker gave back regains its place.
-    pub fn publish(&mut self, mut message: Message) {
-        if message.stage == 0 {
-            message.event.permit = None;
-        }
-        let segment = self.plan.stages[message.stage].segment;
-        let backlog = &mut self.backlogs[self.lanes[segment]];
-        backlog.events += 1;
-        backlog.bytes += message.event.body.len();
-        self.topics[segment].insert(message);
-    }
-
-    /// Removes a run's message for `stage`, if it is still waiting.
-    pub fn withdraw(&mut self, ticket: Ticket, stage: StageId) -> Option<Message> {
-        self.remove(ticket, self.plan.stages[stage].segment)
-    }
-
-    /// Learns how long a worker had a message of `stage`'s segment.
-    pub fn record(&mut self, stage: StageId, took: Duration) {
-        self.topics[self.plan.stages[stage].segment].record(took);
+        let may = self.plan.queue.full == Full::DropOldest;
+        let oldest = may.then(|| self.shelves.oldest_in(self.shelves.lane(stage)))??;
+        self.withdraw(oldest.ticket, oldest.course.stage)
     }
 
     /// The waiting message that will first be too late to finish its run, and when. Beginning it
     /// after that would only cost a worker, which would have to be killed at the timeout.
     pub fn first_hopeless(&self) -> Option<(Instant, &Message)> {
         let (mut needed, mut lane) = (Duration::ZERO, usize::MAX);
-        let last_chances =
-            self.topics.iter().zip(&self.lanes).rev().filter_map(|(topic, &its_lane)| {
-                // A slow stage of another class is no reason to refuse the stages of this one.
-                if std::mem::replace(&mut lane, its_lane) != its_lane {
-                    needed = Duration::ZERO;
-                }
-                needed += topic.service().unwrap_or_default();
-                let message = topic.oldest().filter(|_| !needed.is_zero())?;
-                // However slow runs have been, one that soon finds a worker gets to show otherwise.
-                let grace = message.since + self.plan.timeout / 10;
-                Some((
-                    message.expires.checked_sub(needed).map_or(grace, |time| time.max(grace)),
-                    message,
-                ))
-            });
+        let last_chances = self.queues().rev().filter_map(|(shelf, topic, its_lane)| {
+            // A slow stage of another class is no reason to refuse the stages of this one. Nor, in
+            // a graph, is one that this run may never come to.
+            let is_ahead = self.plan.is_chain || shelf == Shelf::Entrance;
+            if std::mem::replace(&mut lane, its_lane) != its_lane || !is_ahead {
+                needed = Duration::ZERO;
+            }
+            needed += topic.service().unwrap_or_default();
+            let message = topic.awaited().next().filter(|_| !needed.is_zero())?;
+            // However slow runs have been, one that soon finds a worker gets to show otherwise.
+            let grace = message.since + self.plan.timeout / 10;
+            Some((
+                message.expires.checked_sub(needed).map_or(grace, |time| time.max(grace)),
+                message,
+            ))
+        });
         last_chances.min_by_key(|&(time, _)| time)
     }
 
-    /// How many messages wait.
-    pub fn waiting(&self) -> usize {
-        self.backlogs.iter().map(|backlog| backlog.events).sum()
+    /// The topics that pools take from, in the order of a chain, each with its lane.
+    fn queues(&self) -> impl DoubleEndedIterator<Item = (Shelf, &Topic, usize)> + Clone {
+        let segments =
+            self.shelves.lanes.iter().enumerate().map(|(n, &lane)| (Shelf::Segment(n), lane));
+        let shelves = [(Shelf::Entrance, 0)].into_iter().chain(segments);
+        shelves.map(|(shelf, lane)| (shelf, self.shelves.topic(shelf), lane))
+    }
+
+    fn check_rate(&mut self, now: Instant) -> Result<(), Failure> {
+        let Some(bucket) = &mut self.bucket else { return Ok(()) };
+        if bucket.level(now) < 1.0 { Err(bucket.refusal("workflow")) } else { Ok(()) }
     }
 
     fn check_room(&self, lane: usize, bytes: usize) -> Result<(), Failure> {
-        let (backlog, queue) = (self.backlogs[lane], self.plan.queue);
+        let (backlog, queue) = (&self.shelves.backlogs[lane], self.plan.queue);
         // A run that waits for a lower class still holds a connection of its own class.
         let depth = if lane == 0 {
             queue.depth
         } else {
             queue.depth.min(self.member.connections().div_ceil(4))
         };
-        if backlog.events >= depth {
+        if backlog.runs >= depth {
             return Err(Failure::busy(format!("the queue is full, at {depth} events")));
         }
-        if lane > 0 && backlog.events > 0 && backlog.bytes + bytes > queue.bytes / 2 {
+        if lane > 0 && backlog.runs > 0 && backlog.bytes + bytes > queue.bytes / 2 {
             return Err(Failure::busy(format!(
                 "the queue is full, at {}",
                 show_size(queue.bytes / 2)
@@ -167,71 +170,176 @@ impl Broker {
     }
 
     fn check_time(&self, now: Instant) -> Result<(), Failure> {
-        let first_lane = self.topics.iter().zip(&self.lanes).filter(|&(_, &lane)| lane == 0);
+        // Of a graph's topics, only the first two are sure to be on a run's way.
+        let certain = if self.plan.is_chain { usize::MAX } else { 2 };
+        let ahead =
+            self.queues().take(certain).filter_map(|(_, topic, lane)| (lane == 0).then_some(topic));
         let needs = |topic: &Topic| topic.expected_wait(now) + topic.service().unwrap_or_default();
-        let waits = first_lane.clone().any(|(topic, _)| !topic.expected_wait(now).is_zero());
-        if waits && first_lane.map(|(topic, _)| needs(topic)).sum::<Duration>() > self.plan.timeout
-        {
+        let waits = ahead.clone().any(|topic| !topic.expected_wait(now).is_zero());
+        if waits && ahead.map(needs).sum::<Duration>() > self.plan.timeout {
             let timeout = show_time(self.plan.timeout);
             return Err(Failure::busy(format!("the queue is too long to finish within {timeout}")));
         }
         Ok(())
     }
+}
 
-    fn remove(&mut self, ticket: Ticket, segment: usize) -> Option<Message> {
-        let message = self.topics[segment].remove(ticket)?;
-        let backlog = &mut self.backlogs[self.lanes[segment]];
-        backlog.events -= 1;
-        backlog.bytes -= message.event.body.len();
-        Some(message)
+/// For the engine.
+impl Broker {
+    /// Queues a message for its stage's segment. One that a worker gave back regains its place.
+    pub fn publish(&mut self, mut message: Message) {
+        let mut shelf = Shelf::Segment(self.plan.stages[message.course.stage].segment);
+        if message.fresh {
+            (shelf, message.event.permit) = (Shelf::Entrance, None);
+        }
+        self.shelves.insert(shelf, message);
+    }
+
+    /// Keeps a message from the pools until it is [released](Self::release).
+    pub fn hold(&mut self, message: Message) {
+        self.shelves.insert(Shelf::Held, message);
+    }
+
+    /// Publishes a message that was held, if it is still there.
+    pub fn release(&mut self, ticket: Ticket, now: Instant) {
+        if let Some(message) = self.shelves.remove(Shelf::Held, ticket) {
+            self.publish(Message { since: now, ..message });
+        }
+    }
+
+    /// Puts a run at the end of its key's line, and says whether it may go at once. If not, hold it.
+    pub fn line_up(&mut self, key: Key, run: u64) -> (Place, bool) {
+        self.keys.join(key, (run, self.calls.clone()))
+    }
+
+    /// Releases the runs that have come to the front of their lines.
+    pub fn release_called(&mut self, now: Instant) {
+        if self.shelves.topic(Shelf::Held).len() > 0 {
+            self.calls.take().into_iter().for_each(|run| self.release(Ticket::first(run), now));
+        }
+    }
+
+    /// Removes a message for `stage`, if it is still waiting.
+    pub fn withdraw(&mut self, ticket: Ticket, stage: StageId) -> Option<Message> {
+        let shelves = [Shelf::Segment(self.plan.stages[stage].segment)].into_iter();
+        shelves.chain(BEFORE_THE_START).find_map(|shelf| self.shelves.remove(shelf, ticket))
+    }
+
+    /// Whether a run's first message is still waiting.
+    pub fn has_not_begun(&self, run: u64) -> bool {
+        let find = |shelf| self.shelves.topic(shelf).get(Ticket::first(run));
+        BEFORE_THE_START.into_iter().find_map(find).is_some_and(|message| message.fresh)
+    }
+
+    /// What has become of stored runs since the last call.
+    pub fn news(&mut self) -> impl Iterator<Item = (u64, Milestone)> {
+        self.news.drain(..)
+    }
+
+    /// Lets a run begin that was [`Milestone::Claimable`].
+    pub fn claimed(&mut self, run: u64) {
+        for shelf in BEFORE_THE_START {
+            let message = self.shelves.topic_mut(shelf).get_mut(Ticket::first(run));
+            message.into_iter().for_each(|message| message.unclaimed = false);
+        }
+    }
+
+    /// Learns how long a worker had a message of `stage`'s segment.
+    pub fn record(&mut self, stage: StageId, took: Duration) {
+        self.shelves.topic_mut(Shelf::Segment(self.plan.stages[stage].segment)).record(took);
+    }
+
+    /// How many runs wait that have a caller.
+    pub fn waiting(&self) -> usize {
+        self.shelves.backlogs.iter().map(|backlog| backlog.runs).sum()
     }
 }
 
 /// For the pools.
 impl Broker {
     /// Removes the next message for `segment`, unless it would begin a run that a limit holds back.
+    /// Runs that have begun go first.
     pub fn take(&mut self, segment: usize, now: Instant) -> Option<Message> {
-        let ticket = self.topics[segment].next()?;
+        let next = |shelf| Some((shelf, self.shelves.topic(shelf).next()?));
+        let (shelf, ticket) = shelves_of(segment).find_map(next)?;
         let mut permit = None;
-        if segment == 0 && self.member.is_limited() {
-            permit = self.member.begin();
+        if shelf == Shelf::Entrance && self.member.is_limited() {
+            permit = self.member.begin().map(Rc::new);
             self.wants_permit = permit.is_none();
             permit.as_ref()?;
         }
-        self.topics[segment].count_departure(now);
-        let mut message = self.remove(ticket, segment)?;
+        self.shelves.topic_mut(shelf).count_departure(now);
+        let mut message = self.shelves.remove(shelf, ticket)?;
         message.event.permit = message.event.permit.or(permit);
         Some(message)
     }
 
-    /// Removes the oldest message for `segment`, whatever the limits.
-    pub fn take_oldest(&mut self, segment: usize) -> Option<Message> {
-        self.remove(self.topics[segment].oldest()?.ticket, segment)
+    /// Notes that a worker now has `message`.
+    pub fn hand_over(&mut self, message: &Message) {
+        if message.stored && message.fresh {
+            self.news.push((message.ticket.run, Milestone::Begun));
+        }
+    }
+
+    /// Keeps a message that was taken until its own worker has room for it.
+    pub fn pin(&mut self, message: Message) {
+        self.shelves.insert(Shelf::Pinned, message);
+    }
+
+    /// Keeps a message for which a worker has room, until its run has been claimed.
+    pub fn reserve(&mut self, message: Message) {
+        self.news.push((message.ticket.run, Milestone::Claimable));
+        self.pin(message);
+    }
+
+    /// Whether a message that was reserved still waits for that.
+    pub fn is_unclaimed(&self, ticket: Ticket) -> bool {
+        self.shelves.topic(Shelf::Pinned).get(ticket).is_some_and(|message| message.unclaimed)
+    }
+
+    /// Removes a message that was pinned, if it is still there.
+    pub fn unpin(&mut self, ticket: Ticket) -> Option<Message> {
+        self.shelves.remove(Shelf::Pinned, ticket)
+    }
+
+    /// Whether a caller waits for a message of `segment`.
+    pub fn is_awaited(&self, segment: usize) -> bool {
+        self.awaited(segment).is_some()
+    }
+
+    /// Removes such a message, whatever the limits.
+    pub fn take_awaited(&mut self, segment: usize) -> Option<Message> {
+        self.awaited(segment).and_then(|(shelf, ticket)| self.shelves.remove(shelf, ticket))
     }
 
     /// How many messages wait for `segment`.
     pub fn backlog(&self, segment: usize) -> usize {
-        self.topics[segment].len()
+        shelves_of(segment).map(|shelf| self.shelves.topic(shelf).len()).sum()
     }
 
     /// When the oldest run that waits for `segment` began to.
     pub fn waiting_since(&self, segment: usize) -> Option<Instant> {
-        self.topics[segment].oldest().map(|message| message.since)
+        shelves_of(segment)
+            .filter_map(|shelf| Some(self.shelves.topic(shelf).oldest()?.since))
+            .min()
     }
 
     /// Whether the workflow's own limit, and not a want of workers, keeps `segment`'s messages waiting.
     pub fn is_held_back(&self, segment: usize) -> bool {
-        segment == 0 && self.member.is_at_own_limit()
+        segment == 0
+            && self.member.is_at_own_limit()
+            && self.shelves.topic(Shelf::Segment(0)).len() == 0
     }
 
     /// The time within which a worker of `segment` is usually done with a message.
     pub fn service(&self, segment: usize) -> Option<Duration> {
-        self.topics[segment].service()
+        self.shelves.topic(Shelf::Segment(segment)).service()
     }
 
-    /// Says whom to wake when a permit that a worker went without has become free.
+    /// Says, once, whom to wake when a permit has become free or a key's turn has come.
     pub fn set_waker(&self, waker: &Waker) {
         self.member.set_waker(waker);
+        self.calls.waker.get_or_init(|| waker.clone());
     }
 
     /// Ends a turn of the loop. A workflow that cannot use a permit must not stand in line for one.
@@ -240,6 +348,15 @@ impl Broker {
             self.member.leave_line();
         }
     }
+
+    fn awaited(&self, segment: usize) -> Option<(Shelf, Ticket)> {
+        shelves_of(segment)
+            .find_map(|shelf| Some((shelf, self.shelves.topic(shelf).awaited().next()?.ticket)))
+    }
+}
+
+fn shelves_of(segment: usize) -> impl Iterator<Item = Shelf> {
+    [Shelf::Segment(segment)].into_iter().chain((segment == 0).then_some(Shelf::Entrance))
 }
 
 impl Drop for Broker {

@@ -2,13 +2,17 @@
 //! each topic a priority queue. It lives on the workflow's loop, takes no lock and reads no clock.
 
 mod admission;
+pub mod backend;
 mod broker;
+mod keys;
 mod message;
 mod rate;
 mod share;
+mod shelves;
 mod topic;
 
 pub use admission::{Admission, Draft};
-pub use broker::Broker;
-pub use message::{Event, Handled, Message, Report, Ticket};
+pub use broker::{Broker, Milestone};
+pub use keys::{Key, Keys, Place};
+pub use message::{Event, Exit, Fault, Handled, Message, Report, Stop, Ticket};
 pub use share::{Permit, Share, is_fair};

@@ -57,6 +57,19 @@ impl Topic {
         self.messages.values().next().map(Box::as_ref)
     }
 
+    pub fn get(&self, ticket: Ticket) -> Option<&Message> {
+        self.messages.get(&ticket).map(Box::as_ref)
+    }
+
+    pub fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Message> {
+        self.messages.get_mut(&ticket).map(Box::as_mut)
+    }
+
+    /// The messages that a caller waits for, oldest first.
+    pub fn awaited(&self) -> impl Iterator<Item = &Message> {
+        self.messages.values().map(Box::as_ref).filter(|message| !message.stored)
+    }
+
     /// The message whose turn it is.
     pub fn next(&self) -> Option<Ticket> {
         match self.order {

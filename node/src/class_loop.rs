@@ -3,11 +3,14 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::{io, net, thread};
 
 use tactus_host::{Heirs, Linger, Schedule};
 use tactus_model::Limits;
 use tactus_mom::Share;
+use tactus_mom::backend::Backend;
+use tactus_trigger::Versions;
 use tactus_trigger::http::{self, Door, Mailbox, Reach, Route, Routes};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, LocalOptions};
@@ -15,12 +18,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::deployment::{Assignment, Deployment};
+use crate::feeder::Feeder;
 
 /// Where a loop is to send the requests for a workflow.
 #[derive(Clone)]
 pub(crate) enum Target {
-    /// To the version that it hosts under this id.
-    Hosted(u64),
+    /// To the version that it hosts under this id, and a percentage perhaps to a second.
+    Hosted(u64, Option<(u64, u8)>),
     Elsewhere(Mailbox),
     Unavailable(String),
     Nowhere,
@@ -33,6 +37,9 @@ struct Inside {
     connections: Rc<Cell<usize>>,
     routes: Rc<Routes<Deployment>>,
     hosted: HashMap<u64, Result<Rc<Deployment>, String>>,
+    backend: Arc<dyn Backend>,
+    /// By workflow, for those that are served here.
+    feeders: HashMap<String, JoinHandle<()>>,
     /// Dropping the sender stops it.
     server: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -47,14 +54,23 @@ pub(crate) struct ClassLoop {
 
 impl ClassLoop {
     /// Configure it before anything else.
-    pub async fn start(name: String) -> io::Result<Self> {
+    pub async fn start(name: String, backend: Arc<dyn Backend>) -> io::Result<Self> {
         let (mailbox, inbox) = http::mailbox();
         let (commands, mut received) = mpsc::unbounded_channel::<Command>();
         let (failed, failure) = oneshot::channel();
         let serve = async move || {
-            let (share, connections, routes, hosted) = Default::default();
-            let mut inside =
-                Inside { schedule: None, share, connections, routes, hosted, server: None };
+            let (share, connections, hosted, feeders) = Default::default();
+            let routes = Rc::new(Routes::new(backend.clone()));
+            let mut inside = Inside {
+                schedule: None,
+                share,
+                connections,
+                routes,
+                hosted,
+                backend,
+                feeders,
+                server: None,
+            };
             spawn_local(inbox.serve(inside.routes.clone()));
             while let Some(command) = received.recv().await {
                 command(&mut inside);
@@ -111,20 +127,33 @@ impl ClassLoop {
         });
     }
 
-    /// Returns once new requests go to `target`.
+    /// Returns once new requests and stored runs go to `target`.
     pub async fn route(&self, name: &str, target: Target) {
         let name = name.to_owned();
-        self.ask(move |inside| {
+        let old_feeder = self.ask(move |inside| {
+            let hosted = |id| inside.hosted.get(&id).cloned();
             let route = match target {
-                Target::Hosted(id) => (inside.hosted.get(&id).cloned())
-                    .map(|started| started.map_or_else(Route::Unavailable, Route::Here)),
+                Target::Hosted(id, canary) => hosted(id).map(|stable| {
+                    let canary =
+                        canary.and_then(|(id, percent)| Some((hosted(id)?.ok()?, percent)));
+                    let here = |stable| Route::Here(Rc::new(Versions::new(stable, canary)));
+                    stable.map_or_else(Route::Unavailable, here)
+                }),
                 Target::Elsewhere(mailbox) => Some(Route::Elsewhere(mailbox)),
                 Target::Unavailable(why) => Some(Route::Unavailable(why)),
                 Target::Nowhere => None,
             };
+            let old_feeder = inside.feeders.remove(&name).inspect(JoinHandle::abort);
+            if let Some(Route::Here(versions)) = &route {
+                let feeder = Feeder::new(versions.clone(), inside.backend.subscribe(&name));
+                inside.feeders.insert(name.clone(), spawn_local(feeder.run()));
+            }
             inside.routes.set(name, route);
-        })
-        .await;
+            old_feeder
+        });
+        if let Some(feeder) = old_feeder.await {
+            let _ = feeder.await;
+        }
     }
 
     /// Accepts connections from `listener`, in place of any other.

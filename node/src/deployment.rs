@@ -1,21 +1,25 @@
 //! One version of a workflow on its loop, as triggers see it.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use tactus_engine::Engine;
+use tactus_engine::{Engine, Outcome, Submission};
 use tactus_host::Linger;
-use tactus_model::{Cause, Failure, Plan, RunId};
-use tactus_mom::{Admission, Broker, Event, Share, Ticket};
+use tactus_model::{Cause, Failure, Plan, RunId, Timestamp};
+use tactus_mom::backend::Handout;
+use tactus_mom::{Admission, Broker, Keys, Share};
 use tactus_pool::{Health, Pools, Site};
 use tactus_telemetry::Counters;
 use tactus_trigger::Workflow;
 use tokio::sync::{oneshot, watch};
 
+use crate::caller::{Caller, Way};
 use crate::journal::Journal;
-use crate::pump::{Caller, Pump, State};
+use crate::pump::{Pump, State};
 
 /// How long a version that must make way waits for bodies that are still coming in.
 const LAST_CALL: Duration = Duration::from_secs(1);
@@ -23,6 +27,8 @@ const LAST_CALL: Duration = Duration::from_secs(1);
 /// What a loop needs to host a version.
 pub(crate) struct Assignment {
     pub site: Arc<Site>,
+    pub version: u64,
+    pub keys: Keys,
     pub counters: Arc<Counters>,
     pub journal: Journal,
     /// It starts as the pools are to.
@@ -41,7 +47,7 @@ pub(crate) struct Deployment {
 impl Deployment {
     /// Starts its workers. Call it on the loop.
     pub fn start(assignment: Assignment, share: &Share, linger: Linger) -> Result<Self, String> {
-        let Assignment { site, counters, journal, health } = assignment;
+        let Assignment { site, version, keys, counters, journal, health } = assignment;
         let (plan, reserve, first) = (
             site.plan.clone(),
             site.postings.iter().any(|posting| posting.realtime),
@@ -62,7 +68,7 @@ impl Deployment {
             admission.arena().lock_reserve();
         }
         let engine = Engine::new(plan.clone(), counters.clone());
-        let broker = Broker::new(plan.clone(), share);
+        let broker = Broker::new(plan.clone(), share, keys);
         let state = Rc::new(RefCell::new(State {
             engine,
             broker,
@@ -71,8 +77,10 @@ impl Deployment {
             retired: false,
             refusing: false,
             sleeping: None,
+            feeder: None,
         }));
         let pump = Pump {
+            version,
             plan: plan.clone(),
             admission: admission.clone(),
             signals,
@@ -102,6 +110,49 @@ impl Deployment {
     }
 }
 
+/// For the feeder.
+impl Deployment {
+    /// Waits until one more stored run would soon find a worker.
+    pub async fn room_for_stored(&self) {
+        poll_fn(|cx| {
+            let has_room = self.with_state(|state| {
+                state.feeder =
+                    (!state.has_room_for_stored(&self.admission)).then(|| cx.waker().clone());
+                state.feeder.is_none()
+            });
+            // Once it has retired, its feeder is about to be stopped.
+            if has_room == Some(true) { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    /// Whether the rates allow a run now. One that is only to be discarded needs no token.
+    pub fn take_token(&self, handout: &Handout) -> bool {
+        self.plan.max_age.is_some_and(|limit| Timestamp::now().since(handout.accepted) >= limit)
+            || self.with_state(|state| state.broker.take_token(Instant::now()).is_ok())
+                == Some(true)
+    }
+
+    pub fn resume(&self, handout: Handout, submission: Submission) {
+        let Handout { run, accepted, terms, event, receipt } = handout;
+        let caller = Caller { run, way: Way::Stored(receipt, event.attributes.len()) };
+        let stored = (Timestamp::now().since(accepted), terms.delivery);
+        self.with_state(|state| {
+            state.engine.resume(Instant::now(), submission, stored, caller, &mut state.broker);
+            state.wake();
+        });
+    }
+
+    /// Gives the stored runs that have not begun back to the backend.
+    pub fn return_stored(&self) {
+        if let Some(state) = self.state.upgrade() {
+            let state = &mut *state.borrow_mut();
+            state.engine.return_stored(&mut state.broker);
+            state.wake();
+        }
+    }
+}
+
 impl Workflow for Deployment {
     fn plan(&self) -> &Plan {
         &self.plan
@@ -126,19 +177,14 @@ impl Workflow for Deployment {
         self.with_state(make_room).unwrap_or(false)
     }
 
-    async fn submit(
-        &self,
-        run: RunId,
-        event: Event,
-        deadline: Option<Duration>,
-    ) -> Result<Event, Failure> {
+    async fn submit(&self, run: RunId, submission: Submission) -> Outcome {
         let unavailable = |detail: &str| {
             Err(Failure { cause: Cause::Unavailable, stage: None, detail: detail.into() })
         };
         let (reply, result) = oneshot::channel();
         let submitted = self.with_state(|state| {
-            let (now, caller) = (Instant::now(), Caller { run, reply });
-            let ticket = state.engine.submit(now, event, deadline, caller, &mut state.broker);
+            let (now, caller) = (Instant::now(), Caller { run, way: Way::Reply(reply) });
+            let ticket = state.engine.submit(now, submission, caller, &mut state.broker);
             state.refusing = ticket.is_err();
             ticket.inspect(|_| {
                 // With more segments, the later ones would get smaller batches and no head start.
@@ -169,7 +215,7 @@ impl Drop for Deployment {
 /// Abandons a run if its caller stops waiting.
 struct Waiting<'a> {
     deployment: &'a Deployment,
-    ticket: Option<Ticket>,
+    ticket: Option<u64>,
 }
 
 impl Drop for Waiting<'_> {

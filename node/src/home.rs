@@ -79,6 +79,11 @@ impl Home {
         self.0.join("artifacts")
     }
 
+    /// The stored runs.
+    pub(crate) fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
     /// A workflow's compiled WASM.
     pub(crate) fn cache(&self, workflow: &str) -> PathBuf {
         self.0.join("cache").join(workflow)

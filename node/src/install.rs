@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tactus_controller::{Artifacts, Deployed};
 use tactus_host::{Policy, Schedule};
-use tactus_model::{Function, Stage, StageId};
+use tactus_model::{Digest, Function, Stage, StageId};
+use tactus_mom::Keys;
 use tactus_pool::{Health, Launcher, Site};
 use tactus_telemetry::Counters;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
+use walkdir::WalkDir;
 
 use crate::class_loop::ClassLoop;
 use crate::deployment::Assignment;
@@ -69,7 +72,7 @@ impl Installer {
         &self,
         deployed: &Deployed,
         roster: &Roster,
-        log: SharedLog,
+        (log, keys): (SharedLog, Keys),
         trial: Trial,
     ) -> Result<Installed, String> {
         let postings = roster.postings(deployed)?;
@@ -99,10 +102,11 @@ impl Installer {
         let (layout, lock) = unpacked.map_err(|error| format!("{error:#}"))?;
         let (listener, warm) = (journal.clone(), plan.warm.unwrap_or(class.is_realtime().into()));
         let schedules = postings.iter().map(|posting| posting.schedule.clone()).collect();
+        let cache = self.code(deployed);
         let site = Arc::new(Site {
             plan: plan.clone(),
             layout,
-            code: self.code(deployed),
+            code: cache.keys().map(|&id| (id, folder.join(format!("code-{id}")))).collect(),
             scratch: folder.join("scratch"),
             state,
             postings,
@@ -112,14 +116,29 @@ impl Installer {
             launcher: self.launcher.clone(),
             listen: Box::new(move |output| listener.listen(output)),
         });
-        site.compile().await?;
+        site.compile(&cache).await?;
+        // A link of its own, as a version that retires may still start workers after its cache has gone.
+        let linked = cache.values().zip(site.code.values()).try_for_each(|(from, to)| {
+            fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))
+        });
+        linked.map_err(|error| format!("cannot use the compiled WASM: {error}"))?;
 
         let counters = Arc::new(Counters::new(plan.segments.len(), plan.stages.len()));
         let starts = warm > 0 || trial == Trial::Run;
         let (tell, health) =
             watch::channel(if starts { Health::Starting } else { Health::Serving });
         let owner = class.the_loop.clone();
-        owner.host(id, Assignment { site, counters: counters.clone(), journal, health: tell });
+        owner.host(
+            id,
+            Assignment {
+                site,
+                version: deployed.version.number,
+                keys,
+                counters: counters.clone(),
+                journal,
+                health: tell,
+            },
+        );
         Ok(Installed {
             id,
             deployed: deployed.clone(),
@@ -130,6 +149,19 @@ impl Installer {
             gone,
             hurried: plan.singleton.into(),
         })
+    }
+
+    /// Deletes the compiled code of the modules that are no longer stored.
+    pub fn prune_cache(&self) {
+        for entry in
+            WalkDir::new(self.home.cache("")).min_depth(2).max_depth(2).into_iter().flatten()
+        {
+            let digest = Digest::try_from(entry.file_name().to_string_lossy().into_owned());
+            if digest.is_ok_and(|digest| !self.artifacts.path(&digest).exists()) {
+                // What will not go is tried again the next time.
+                let _ = fs::remove_file(entry.path());
+            }
+        }
     }
 
     /// Waits until nothing is left of any version.
@@ -149,8 +181,8 @@ impl Installer {
 }
 
 impl Installed {
-    pub fn is(&self, desired: Option<&Deployed>) -> bool {
-        desired.is_some_and(|desired| Arc::ptr_eq(&desired.version, &self.deployed.version))
+    pub fn is(&self, desired: &Deployed) -> bool {
+        Arc::ptr_eq(&desired.version, &self.deployed.version)
     }
 
     /// Has it wait only briefly for bodies that are still coming in, when it retires.

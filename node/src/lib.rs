@@ -1,8 +1,10 @@
 //! A node: the controller on the main thread, a loop for each class on a thread of its own, and
 //! the reconciler that keeps those loops serving what the catalogue says.
 
+mod caller;
 mod class_loop;
 mod deployment;
+mod feeder;
 mod home;
 mod install;
 mod journal;
@@ -14,4 +16,4 @@ mod unpack;
 
 pub use home::Home;
 pub use node::{Config, Node};
-pub use roster::read_node_file;
+pub use roster::{read_node_file, read_toml_file};

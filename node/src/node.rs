@@ -18,8 +18,10 @@ use axum::http::StatusCode;
 use axum::routing::any;
 use hyper_util::service::TowerToHyperService;
 use tactus_controller::{Artifacts, Catalogue, Controller, api};
+use tactus_disk::Disk;
 use tactus_host::{Heirs, Host};
 use tactus_model::{BEST_EFFORT, NodeFile, Problem, STRICT};
+use tactus_mom::backend::Backend;
 use tactus_pool::Launcher;
 use tactus_trigger::http::{Door, Mailbox};
 use tokio::net::TcpListener;
@@ -67,6 +69,7 @@ impl Config {
 /// A node that serves.
 pub struct Node {
     reconciler: Arc<Reconciler>,
+    disk: Arc<Disk>,
     helpers: JoinHandle<io::Result<Infallible>>,
     api: JoinHandle<()>,
     stop_api: oneshot::Sender<()>,
@@ -83,11 +86,13 @@ impl Node {
         tactus_host::reserve_descriptors(&lock)?;
         // If it was started under a real-time policy, that is not for the controller to keep.
         host.ordinary().apply(None, Heirs::Inherit)?;
-        let (roster, listeners) = Roster::default().successor(file, &host).await?;
-        roster.put_in_force().await?;
-        let (control, control_url) = bind(config.control, "--control")?;
         let catalogue = Catalogue::open(&home.catalogue())
             .with_context(|| format!("cannot open {}", home.catalogue().display()))?;
+        let disk = Arc::new(Disk::open(home.runs())?);
+        let backend: Arc<dyn Backend> = disk.clone();
+        let (roster, listeners) = Roster::default().successor(file, &host, &backend).await?;
+        roster.put_in_force().await?;
+        let (control, control_url) = bind(config.control, "--control")?;
         let artifacts = Artifacts::open(home.artifacts(), home.run())?;
 
         let (launcher, helpers) = Launcher::new(&host)?;
@@ -95,8 +100,15 @@ impl Node {
         let installer = Installer::new(home.clone(), artifacts.clone(), launcher, host.ordinary());
         let roster = Arc::new(roster);
         let books = Mutex::new(Books { roster: roster.clone(), workflows: Default::default() });
-        let reconciler = Arc::new(Reconciler { config, host, installer, control_url, books });
-        let controller = Controller::start(catalogue, artifacts, reconciler.clone()).await;
+        let reconciler = Arc::new(Reconciler {
+            config,
+            host,
+            installer,
+            backend: backend.clone(),
+            control_url,
+            books,
+        });
+        let controller = Controller::start(catalogue, artifacts, backend, reconciler.clone()).await;
         roster.open(listeners).await?;
 
         let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone());
@@ -109,7 +121,7 @@ impl Node {
         let (stop_api, stopped) = oneshot::channel();
         let api = spawn_local(door.serve(TowerToHyperService::new(router), stopped));
         home.announce(&reconciler.control_url)?;
-        Ok(Self { reconciler, helpers, api, stop_api, _lock: lock })
+        Ok(Self { reconciler, disk, helpers, api, stop_api, _lock: lock })
     }
 
     /// Waits until the node cannot go on, and says why.
@@ -133,10 +145,11 @@ impl Node {
         let _ = timeout(limit, drained).await;
         // A client that stalls in mid-request keeps its version alive, but not the node.
         let _ = timeout(limit + DRAIN_GRACE, self.reconciler.retire_all()).await;
+        self.disk.close().await;
     }
 }
 
-/// Serves `/invoke` on the control port, so that one address and the token are all that the CLI
+/// Serves `/invoke` and `/runs` on the control port, so that one address and the token are all that the CLI
 /// needs. Slow runs leave half of that port's connections to the rest of the API.
 fn invoke_route(mailbox: Mailbox) -> Router {
     let places = Arc::new(Semaphore::new(CONTROL_CONNECTIONS / 2));
@@ -150,5 +163,5 @@ fn invoke_route(mailbox: Mailbox) -> Router {
                 .map(Body::from)
         }
     };
-    Router::new().route("/invoke/{*target}", any(invoke))
+    Router::new().route("/invoke/{*target}", any(invoke.clone())).route("/runs/{*run}", any(invoke))
 }

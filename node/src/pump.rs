@@ -3,20 +3,21 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use tactus_engine::{Engine, Finished};
 use tactus_host::Linger;
-use tactus_model::{Cause, Failure, Plan, RunId};
-use tactus_mom::{Admission, Broker, Event, Report};
+use tactus_model::{Cause, Failure, Plan};
+use tactus_mom::{Admission, Broker, Milestone, Report};
 use tactus_pool::{Health, Pools, Signals, Turn};
 use tactus_telemetry::Counters;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::sleep_until;
 
+use crate::caller::{Caller, Way};
 use crate::journal::Journal;
 
 /// How long the arena keeps pages that no run needs.
@@ -25,10 +26,9 @@ const TRIM_EVERY: Duration = Duration::from_secs(1);
 /// Fewer would cost more in wake-ups than they gain.
 const EARLY_BATCH: usize = 8;
 
-pub(crate) struct Caller {
-    pub run: RunId,
-    pub reply: oneshot::Sender<Result<Event, Failure>>,
-}
+/// The most stored runs in progress. Those that wait for their key or a retry count, so this is
+/// how far other keys can get ahead of one that is stuck.
+const MAX_STORED: usize = 1024;
 
 /// What the handle and the pump share.
 pub(crate) struct State {
@@ -42,6 +42,8 @@ pub(crate) struct State {
     pub refusing: bool,
     /// Taken to wake the pump, so that a batch of requests wakes it once.
     pub sleeping: Option<Waker>,
+    /// The feeder, while it waits for room.
+    pub feeder: Option<Waker>,
 }
 
 impl State {
@@ -53,6 +55,13 @@ impl State {
                 Turn { now, broker: &mut self.broker, reports: &mut self.reports, next: None };
             self.pools.deal(false, &mut turn);
         }
+    }
+
+    /// Stored runs leave half of the workflow's bytes to callers.
+    pub fn has_room_for_stored(&self, admission: &Admission) -> bool {
+        let stored = self.engine.stored();
+        stored == 0
+            || stored < MAX_STORED && admission.is_half_empty() && self.broker.room_for_stored() > 0
     }
 
     pub fn retire(&mut self) {
@@ -67,24 +76,25 @@ impl State {
 
 pub(crate) struct Pump {
     pub plan: Arc<Plan>,
+    pub version: u64,
     pub admission: Admission,
-
     pub signals: Signals,
     pub counters: Arc<Counters>,
     pub journal: Journal,
     pub health: watch::Sender<Health>,
-
     pub next_trim: Option<Instant>,
 }
 
 impl Pump {
     pub async fn run(mut self, state: Rc<RefCell<State>>, mut linger: Linger) {
-        let mut timer = pin!(sleep_until(Instant::now().into()));
+        let (mut timer, shared) = (pin!(sleep_until(Instant::now().into())), Rc::downgrade(&state));
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        state.borrow().broker.set_waker(&waker);
         loop {
             let now = Instant::now();
             let (next, stays_awake) = {
                 let state = &mut *state.borrow_mut();
-                let next = self.turn(now, state);
+                let next = self.turn(now, state, &shared);
                 if state.retired
                     && state.engine.is_idle()
                     && state.pools.sizes().all(|size| size == 0)
@@ -110,7 +120,6 @@ impl Pump {
             poll_fn(|cx| {
                 let mut state = state.borrow_mut();
                 state.sleeping = Some(cx.waker().clone());
-                state.broker.set_waker(cx.waker());
                 let woken = std::mem::replace(&mut polled, true);
                 let signalled = self.signals.poll(cx).is_ready();
                 let due = next.is_some() && timer.as_mut().poll(cx).is_ready();
@@ -121,7 +130,12 @@ impl Pump {
     }
 
     /// Does all that there is to do at `now`, and returns when there will next be more.
-    fn turn(&mut self, now: Instant, state: &mut State) -> Option<Instant> {
+    fn turn(
+        &mut self,
+        now: Instant,
+        state: &mut State,
+        shared: &Weak<RefCell<State>>,
+    ) -> Option<Instant> {
         let State { engine, broker, pools, reports, retired, .. } = state;
         let mut turn = Turn { now, broker, reports, next: None };
         pools.collect(&mut self.signals, &mut turn);
@@ -129,9 +143,9 @@ impl Pump {
             for report in turn.reports.drain(..) {
                 engine.settle(now, report, turn.broker);
             }
-            engine.expire(now, turn.broker, |ticket, stage, broker| {
+            engine.expire(now, turn.broker, |ticket, stage, how, broker| {
                 let mut turn = Turn { now, broker, reports: turn.reports, next: None };
-                pools.stop(ticket, stage, &mut turn)
+                pools.stop(ticket, stage, how, &mut turn)
             });
             engine.finished().for_each(|run| self.answer(run));
             pools.deal(*retired && engine.is_idle(), &mut turn);
@@ -139,11 +153,18 @@ impl Pump {
                 break;
             }
         }
+        engine.follow_stored(now, turn.broker, |id, caller, milestone| {
+            follow(id, caller, milestone, shared);
+        });
         engine.next_expiry(turn.broker).into_iter().for_each(|time| turn.wake_at(time));
         self.counters.waiting.set(turn.broker.waiting() as u64);
         self.trim(&mut turn);
         self.publish(pools);
-        turn.next
+        let next = turn.next;
+        if state.feeder.is_some() && state.has_room_for_stored(&self.admission) {
+            state.feeder.take().into_iter().for_each(Waker::wake);
+        }
+        next
     }
 
     fn answer(&self, Finished { caller, result }: Finished<Caller>) {
@@ -154,8 +175,7 @@ impl Pump {
             let stage = &self.plan.stages[stage.unwrap_or(0)].name;
             self.journal.note(stage, format!("run {} failed: {detail}", caller.run));
         }
-        // The caller may have gone.
-        drop(caller.reply.send(result));
+        caller.answer(result, &self.plan, self.version);
     }
 
     /// An idle version sets no timer at all, once its arena has given back what it can.
@@ -172,8 +192,25 @@ impl Pump {
             gauge.set(size as u64);
         }
         self.counters.cpu.set(pools.cpu_time().as_nanos() as u64);
+        self.counters.held.set(self.admission.arena().used() as u64);
         if let Some(health) = pools.new_health() {
             self.health.send_replace(health);
         }
     }
+}
+
+/// Tells the backend how far a stored run has come.
+fn follow(id: u64, caller: &Caller, milestone: Milestone, state: &Weak<RefCell<State>>) {
+    let Way::Stored(receipt, _) = &caller.way else { return };
+    if milestone == Milestone::Begun {
+        return receipt.begin();
+    }
+    let (claim, state) = (receipt.claim(), state.clone());
+    tokio::task::spawn_local(async move {
+        if let (Ok(()), Some(state)) = (claim.await, state.upgrade()) {
+            let mut state = state.borrow_mut();
+            state.broker.claimed(id);
+            state.wake();
+        }
+    });
 }

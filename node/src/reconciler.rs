@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tactus_controller::wire::{self, Logs};
-use tactus_controller::{Deployed, Status};
+use tactus_controller::{Deployed, Release, Status};
 use tactus_host::Host;
 use tactus_model::Plan;
+use tactus_mom::Keys;
+use tactus_mom::backend::Backend;
 use tokio::time::timeout;
 
 use crate::class_loop::Target;
@@ -24,6 +26,7 @@ pub(crate) struct Reconciler {
     pub config: Config,
     pub host: Host,
     pub installer: Installer,
+    pub backend: Arc<dyn Backend>,
     pub control_url: String,
     pub books: Mutex<Books>,
 }
@@ -35,13 +38,38 @@ pub(crate) struct Books {
 }
 
 /// Or why the stored version cannot serve.
-type Serving = Result<Arc<Installed>, String>;
+type Hosted = Result<Arc<Installed>, String>;
+
+/// The versions of a workflow that get events.
+#[derive(Clone)]
+struct Serving {
+    stable: Hosted,
+    /// With its percentage.
+    canary: Option<(Hosted, u8)>,
+}
+
+impl Serving {
+    fn alone(stable: Hosted) -> Option<Self> {
+        Some(Self { stable, canary: None })
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Hosted> {
+        [&self.stable].into_iter().chain(self.canary.iter().map(|(canary, _)| canary))
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Entry {
     log: SharedLog,
+    keys: Keys,
     prepared: Option<Arc<Installed>>,
     serving: Option<Serving>,
+}
+
+impl Entry {
+    fn installed(&self) -> impl Iterator<Item = &Arc<Installed>> {
+        self.serving.iter().flat_map(Serving::all).flatten()
+    }
 }
 
 impl tactus_controller::Node for Reconciler {
@@ -53,11 +81,11 @@ impl tactus_controller::Node for Reconciler {
         let installed = self.install(deployed, Trial::Run).await?;
         // A singleton cannot warm up beside another version. So requests go to the new one at
         // once, and wait there while the old one ends its runs and exits.
-        let old = old.and_then(Result::ok);
+        let old = old.and_then(|old| old.stable.ok());
         let handover = old.filter(|old| old.deployed.plan.singleton || deployed.plan.singleton);
         let handover = handover.map(|old| old.hurry().deployed.clone());
         if handover.is_some() {
-            self.switch(name, Some(Ok(installed.clone()))).await;
+            self.switch(name, Serving::alone(Ok(installed.clone()))).await;
         }
         let Err(mut why) = installed.warmed().await else {
             self.entry(name, |entry| entry.prepared = Some(installed));
@@ -66,7 +94,7 @@ impl tactus_controller::Node for Reconciler {
         let mut gone = installed.gone.clone();
         drop(installed);
         if let Some(old) = handover {
-            self.switch(name, Some(self.install(&old, Trial::Skip).await)).await;
+            self.switch(name, Serving::alone(self.install(&old, Trial::Skip).await)).await;
         }
         let _ = timeout(LAST_WORDS.0, gone.changed()).await;
         let log = log.lock();
@@ -78,27 +106,35 @@ impl tactus_controller::Node for Reconciler {
         Err(why)
     }
 
-    async fn reconcile(&self, name: &str, desired: Option<Deployed>) {
-        let (prepared, serving) =
-            self.entry(name, |entry| (entry.prepared.take(), entry.serving.clone()));
-        let mut at_hand = prepared.into_iter().chain(serving.into_iter().flatten());
-        let next = match (at_hand.find(|installed| installed.is(desired.as_ref())), &desired) {
-            (Some(installed), _) => Some(Ok(installed)),
-            (None, Some(desired)) => Some(self.install(desired, Trial::Skip).await),
-            (None, None) => None,
+    async fn reconcile(&self, name: &str, desired: Option<Release>) {
+        let Some(Release { stable, canary }) = desired else {
+            self.switch(name, None).await;
+            return drop(self.books().workflows.remove(name));
         };
-        self.switch(name, next).await;
-        if desired.is_none() {
-            self.books().workflows.remove(name);
+        let at_hand: Vec<_> = self.entry(name, |entry| {
+            entry.prepared.take().into_iter().chain(entry.installed().cloned()).collect()
+        });
+        let host = async |deployed| match at_hand.iter().find(|installed| installed.is(&deployed)) {
+            Some(installed) => Ok(installed.clone()),
+            None => self.install(&deployed, Trial::Skip).await,
+        };
+        let mut next = Serving { stable: host(stable).await, canary: None };
+        if let Some((canary, percent)) = canary {
+            next.canary = Some((host(canary).await, percent));
         }
+        self.switch(name, Some(next)).await;
+    }
+
+    fn prune(&self) {
+        self.installer.prune_cache();
     }
 
     fn status(&self, deployed: &Deployed) -> Status {
         let (roster, plan) = (self.roster(), &deployed.plan);
         let url = format!("{}/invoke/{}", roster.url(&plan.class.value), plan.name);
         let status = Status { url, shortfall: roster.shortfall(plan), ..Status::default() };
-        match self.serving(&plan.name) {
-            Some(Ok(installed)) if installed.is(Some(deployed)) => {
+        match self.hosted(deployed) {
+            Some(Ok(installed)) => {
                 let workers = installed.counters.workers.iter().map(|count| count.get());
                 let segments = installed.schedules.iter().cloned().zip(workers).collect();
                 Status {
@@ -125,23 +161,25 @@ impl tactus_controller::Node for Reconciler {
         self.roster().describe(self.control_url.clone())
     }
 
-    async fn reload(&self, all: Vec<Deployed>) -> Result<(), String> {
+    async fn reload(&self, all: Vec<Release>) -> Result<(), String> {
         self.change_roster(&all).await.map_err(|error| format!("{error:#}"))?;
         // A worker's threads and children have its schedule too, so it is replaced, not changed.
         let (roster, mut failures) = (self.roster(), String::new());
-        for deployed in all {
-            let (name, postings) = (deployed.plan.name.clone(), roster.postings(&deployed));
+        let versions =
+            all.iter().flat_map(|release| release.versions().map(move |one| (release, one)));
+        for (release, deployed) in versions.collect::<Vec<_>>() {
+            let (name, postings) = (&deployed.plan.name, roster.postings(deployed));
             let schedules = postings.iter().flatten().map(|posting| &posting.schedule);
             if self
-                .serving(&name)
+                .hosted(deployed)
                 .is_some_and(|now| now.is_ok_and(|now| now.schedules.iter().eq(schedules)))
             {
                 continue;
             }
-            if let Err(why) = self.prepare(&deployed).await {
+            if let Err(why) = self.prepare(deployed).await {
                 failures += &format!("\nworkflow `{name}`: {why}");
             }
-            self.reconcile(&name, Some(deployed)).await;
+            self.reconcile(name, Some(release.clone())).await;
         }
         match &*failures {
             "" => Ok(()),
@@ -160,7 +198,7 @@ impl Reconciler {
     /// The longest that a run in progress may still take.
     pub fn longest_timeout(&self) -> Duration {
         let books = self.books();
-        let serving = books.workflows.values().flat_map(|entry| entry.serving.iter().flatten());
+        let serving = books.workflows.values().flat_map(Entry::installed);
         serving.map(|installed| installed.deployed.plan.timeout).max().unwrap_or_default()
     }
 
@@ -174,11 +212,14 @@ impl Reconciler {
     }
 
     /// Applies the node file to the classes, all of it or none.
-    async fn change_roster(&self, all: &[Deployed]) -> anyhow::Result<()> {
+    async fn change_roster(&self, all: &[Release]) -> anyhow::Result<()> {
         self.config.node_file.as_ref().context("the node was started without --config")?;
         let old = self.roster();
-        let (new, listeners) = old.successor(self.config.read(&self.host)?, &self.host).await?;
-        for deployed in all.iter().filter(|deployed| old.postings(deployed).is_ok()) {
+        let (new, listeners) =
+            old.successor(self.config.read(&self.host)?, &self.host, &self.backend).await?;
+        for deployed in
+            all.iter().flat_map(Release::versions).filter(|deployed| old.postings(deployed).is_ok())
+        {
             let name = &deployed.plan.name;
             new.postings(deployed)
                 .map_err(|why| anyhow!("workflow `{name}` could not run: {why}"))?;
@@ -190,8 +231,8 @@ impl Reconciler {
         let new = Arc::new(new);
         self.books().roster = new.clone();
         // New loops have no routes yet.
-        for Deployed { plan, .. } in all {
-            self.switch(&plan.name, self.serving(&plan.name)).await;
+        for name in all.iter().map(|release| &release.stable.plan.name) {
+            self.switch(name, self.serving(name)).await;
         }
         old.close_all_but(&new);
         Ok(new.open(listeners).await?)
@@ -199,26 +240,30 @@ impl Reconciler {
 
     fn check_room(&self, plan: &Plan) -> Result<(), String> {
         let books = self.books();
-        let serving = books.workflows.values().flat_map(|entry| entry.serving.iter().flatten());
+        let serving = books.workflows.values().flat_map(Entry::installed);
         let others =
             serving.map(|other| &*other.deployed.plan).filter(|other| other.name != plan.name);
         books.roster.check_room(others.chain([plan]), &self.host)
     }
 
-    async fn install(&self, deployed: &Deployed, trial: Trial) -> Serving {
-        let log = self.entry(&deployed.plan.name, |entry| entry.log.clone());
-        self.installer.install(deployed, &self.roster(), log, trial).await.map(Arc::new)
+    async fn install(&self, deployed: &Deployed, trial: Trial) -> Hosted {
+        let shared =
+            self.entry(&deployed.plan.name, |entry| (entry.log.clone(), entry.keys.clone()));
+        self.installer.install(deployed, &self.roster(), shared, trial).await.map(Arc::new)
     }
 
     /// Sends new requests to `next`, and lets go of what served before.
     async fn switch(&self, name: &str, next: Option<Serving>) {
         let (owner, others) = match &next {
-            Some(Ok(next)) => {
+            Some(Serving { stable: Ok(next), canary }) => {
+                let canary = canary
+                    .as_ref()
+                    .and_then(|(canary, percent)| Some((canary.as_ref().ok()?.id, *percent)));
                 // The owner learns first, so that no loop passes a request to one that passes it back.
-                next.owner.route(name, Target::Hosted(next.id)).await;
+                next.owner.route(name, Target::Hosted(next.id, canary)).await;
                 (Some(next.owner.clone()), Target::Elsewhere(next.owner.mailbox.clone()))
             }
-            Some(Err(why)) => (None, Target::Unavailable(why.clone())),
+            Some(Serving { stable: Err(why), .. }) => (None, Target::Unavailable(why.clone())),
             None => (None, Target::Nowhere),
         };
         for class in self.roster().classes.values() {
@@ -227,6 +272,14 @@ impl Reconciler {
             }
         }
         self.entry(name, |entry| entry.serving = next);
+    }
+
+    /// That version as it is hosted, or else why some version of its workflow is not.
+    fn hosted(&self, deployed: &Deployed) -> Option<Hosted> {
+        let serving = self.serving(&deployed.plan.name)?;
+        let found =
+            serving.all().find(|hosted| hosted.as_ref().is_ok_and(|hosted| hosted.is(deployed)));
+        found.or_else(|| serving.all().find(|hosted| hosted.is_err())).cloned()
     }
 
     fn serving(&self, name: &str) -> Option<Serving> {

@@ -13,6 +13,7 @@ use tactus_host::{Grant, Host};
 use tactus_model::{
     BEST_EFFORT, Class, FileMistake, Limits, MAX_FILE_SIZE, NodeFile, Plan, Requirement, STRICT,
 };
+use tactus_mom::backend::Backend;
 use tactus_pool::{Posting, Seats};
 use tactus_trigger::http::Reach;
 use tokio::net::TcpSocket;
@@ -23,13 +24,19 @@ use crate::class_loop::ClassLoop;
 pub(crate) const CONTROL_CONNECTIONS: usize = 128;
 const CONTROL_DESCRIPTORS: usize = 256;
 
-/// Reads the node file, if there is one. With a `host`, its cores are checked too.
-pub fn read_node_file(path: Option<&Path>, host: Option<&Host>) -> Result<NodeFile> {
-    let Some(path) = path else { return Ok(NodeFile::default()) };
+/// The text of a workflow file or the node file, or enough of it to show that it is too long.
+pub fn read_toml_file(path: &Path) -> Result<String> {
     let mut text = String::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_SIZE as u64 + 1).read_to_string(&mut text))
         .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text)
+}
+
+/// Reads the node file, if there is one. With a `host`, its cores are checked too.
+pub fn read_node_file(path: Option<&Path>, host: Option<&Host>) -> Result<NodeFile> {
+    let Some(path) = path else { return Ok(NodeFile::default()) };
+    let text = read_toml_file(path)?;
     let parsed = NodeFile::parse(&text, host.map(|host| &*host.cpus));
     Ok(parsed.map_err(|mistake| FileMistake { mistake, file: path.into(), text })?)
 }
@@ -55,7 +62,12 @@ pub(crate) type Unopened = Vec<(String, net::TcpListener)>;
 
 impl Roster {
     /// Makes the roster for `file`. Nothing that runs is changed until it is put in force.
-    pub async fn successor(&self, file: NodeFile, host: &Host) -> Result<(Self, Unopened)> {
+    pub async fn successor(
+        &self,
+        file: NodeFile,
+        host: &Host,
+        backend: &Arc<dyn Backend>,
+    ) -> Result<(Self, Unopened)> {
         let (mut classes, mut unopened) = (BTreeMap::new(), Vec::new());
         for (name, asked) in &file.classes.0 {
             let old = self.classes.get(name);
@@ -77,7 +89,7 @@ impl Roster {
             };
             let the_loop = match old {
                 Some(old) => old.the_loop.clone(),
-                None => ClassLoop::start(name.clone()).await?.into(),
+                None => ClassLoop::start(name.clone(), backend.clone()).await?.into(),
             };
             let limits = limits(asked.limits, host, file.classes.0.len())
                 .with_context(|| format!("class `{name}`"))?;

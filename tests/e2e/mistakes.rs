@@ -62,6 +62,47 @@ fn each_mistake_gets_its_line_its_cause_and_a_remedy() {
 }
 
 #[test]
+fn so_does_each_mistake_in_a_graph() {
+    let node = Node::stopped();
+    let mut shown = String::new();
+    for keys in [
+        "next = 'stoer'",
+        "next = 'end'",
+        "catch = 'a'",
+        "catch = 'drop'",
+        "next = ['store']",
+        "next = []",
+        "next = 3",
+        "next = [{ to = 'store' }, { to = 'end' }]",
+        "next = [{ wen = 'true', to = 'store' }]",
+        "next = [{ when = 'true' }]",
+        "next = [{ when = 'output.score >', to = 'store' }]",
+        "next = [{ when = 'output.score = 1', to = 'store' }]",
+        "next = [{ when = 'outptu.score > 1', to = 'store' }]",
+        "next = [{ when = 'attributes.method == POST', to = 'store' }]",
+        "next = [{ when = 'len(output) > 1', to = 'store' }]",
+        "next = { all = [], join = 'store' }",
+        "next = { all = ['store', 'store'] }",
+        "next = { all = ['store'], join = 'merge' }",
+        "next = { to = 'store', join = 'store' }",
+        "retry = 3",
+        "retry = { attempts = 0 }",
+        "retry = { backoff = '2s', max_backoff = '1s' }",
+        "next = 'store'\n[[stage]]\nname = 'end'\nspawn = ['cat']",
+    ] {
+        let store = "[[stage]]\nname = 'store'\nspawn = ['cat']";
+        node.write(
+            "workflow.toml",
+            format!("name = 'w'\n{STAGE}spawn = ['cat']\n{keys}\n{store}\n"),
+        );
+        let check = node.cli(&["check", "workflow.toml"]);
+        shown += &format!("{}\n", check.stderr);
+        check.fails_with(&[]);
+    }
+    insta::assert_snapshot!(shown);
+}
+
+#[test]
 fn so_does_each_mistake_in_a_node_file() {
     let node = Node::stopped();
     let mut shown = String::new();

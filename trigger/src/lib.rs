@@ -2,11 +2,15 @@
 //! through [`Workflow::submit`].
 
 pub mod http;
+mod loan;
+mod versions;
 
-use std::time::Duration;
-
+use tactus_engine::{Outcome, Submission};
 use tactus_model::{Failure, Plan, RunId};
-use tactus_mom::{Admission, Event};
+use tactus_mom::Admission;
+
+pub use loan::lend;
+pub use versions::Versions;
 
 /// One version of a workflow, on the loop that owns it. It lasts for as long as it is held.
 pub trait Workflow: 'static {
@@ -22,12 +26,6 @@ pub trait Workflow: 'static {
     /// Called when the admission has refused some bytes. True if it has made room to try again.
     fn make_room(&self) -> bool;
 
-    /// Runs `event` to its end, within its own `deadline` if it has one. Dropping the future abandons
-    /// the run, unless it has begun.
-    fn submit(
-        &self,
-        run: RunId,
-        event: Event,
-        deadline: Option<Duration>,
-    ) -> impl Future<Output = Result<Event, Failure>>;
+    /// Runs an event to its end. Dropping the future abandons the run, unless it has begun.
+    fn submit(&self, run: RunId, submission: Submission) -> impl Future<Output = Outcome>;
 }

@@ -12,17 +12,28 @@ use crate::plan::StageId;
 
 /// The most bytes in the attributes of one event.
 pub const MAX_SIZE: usize = 128 << 10;
+/// Room for those that stages usually set.
+pub const SLACK: usize = 256;
 
 /// The id of the run.
 pub const RUN: &str = "run";
 /// The name of the workflow.
 pub const WORKFLOW: &str = "workflow";
+/// Events with the same value of this run in order.
+pub const KEY: &str = "key";
 /// The media type of the body.
 pub const CONTENT_TYPE: &str = "content-type";
+/// The media type of a join's input, and of what `each` collects.
+pub const JSON: &str = "application/json";
 /// Why a stage failed.
 pub const ERROR: &str = "error";
 /// In a timed run, one entry for each stage: its id, a space, and its time in nanoseconds.
 pub const TIMING: &str = "tactus.timing";
+
+/// The value of a [`TIMING`] entry.
+pub fn timing(stage: StageId, time: Duration) -> String {
+    format!("{stage} {}", time.as_nanos())
+}
 
 /// Whether a function may set `key`. The characters are those of an HTTP header's name.
 pub fn is_key(key: &[u8]) -> bool {
@@ -91,6 +102,11 @@ pub fn entries(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
         Some(part)
     };
     std::iter::from_fn(move || Some((part()?, part()?)))
+}
+
+/// The entries that are not the node's own notes.
+pub fn public(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    entries(encoded).filter(|(key, _)| *key != TIMING.as_bytes())
 }
 
 /// The current value of `key`. The byte after it is a NUL.

@@ -1,6 +1,10 @@
 //! Why a run has no output.
 
-use crate::plan::StageId;
+use http::StatusCode;
+
+use crate::plan::{Plan, StageId};
+use crate::problem::Problem;
+use crate::run::RunId;
 
 /// The kinds of failure that a caller can tell apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +20,18 @@ pub enum Cause {
     Unavailable,
     /// The run or a stage passed its timeout.
     TimedOut,
+}
+
+impl Cause {
+    /// As a `catch` stage reads it in `error.kind`.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Busy { .. } => "busy",
+            Self::Failed => "failed",
+            Self::Unavailable => "unavailable",
+            Self::TimedOut => "timeout",
+        }
+    }
 }
 
 /// A run that ended badly.
@@ -38,5 +54,22 @@ impl Failure {
     /// A run that was refused for want of room.
     pub fn busy(detail: impl Into<String>) -> Self {
         Self { cause: Cause::Busy { retry_after: 1 }, stage: None, detail: detail.into() }
+    }
+
+    /// As a caller hears of it, before there was a run.
+    pub fn refusal(&self) -> Problem {
+        let (status, retry_after) = match self.cause {
+            Cause::Busy { retry_after } => (StatusCode::TOO_MANY_REQUESTS, Some(retry_after)),
+            Cause::Failed => (StatusCode::BAD_GATEWAY, None),
+            Cause::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, None),
+            Cause::TimedOut => (StatusCode::GATEWAY_TIMEOUT, None),
+        };
+        Problem { retry_after, ..Problem::new(status, &self.detail) }
+    }
+
+    /// As a caller hears of it, for a run of `plan`.
+    pub fn problem(&self, plan: &Plan, run: RunId) -> Problem {
+        let stage = self.stage.map(|stage| plan.stages[stage].name.clone());
+        Problem { stage, run: Some(run.to_string()), ..self.refusal() }
     }
 }

@@ -8,7 +8,7 @@ use serde::de::{self, Deserializer, value};
 use toml::Spanned;
 
 use crate::plan::{Library, Requirement};
-use crate::queue::{Full, Order};
+use crate::queue::{Delivery, Full, Order};
 use crate::units::{Rate, Size, Time};
 
 #[derive(Deserialize)]
@@ -28,6 +28,12 @@ pub(crate) struct WorkflowFile {
     #[serde(default)]
     pub require: Vec<Requirement>,
     pub singleton: Option<Spanned<bool>>,
+    pub max_steps: Option<Spanned<i64>>,
+    pub max_age: Option<Spanned<Time>>,
+    #[serde(default)]
+    pub delivery: Delivery,
+    #[serde(default)]
+    pub keep: KeepTable,
     #[serde(default, deserialize_with = "stages")]
     pub stage: Vec<Spanned<StageTable>>,
 }
@@ -40,6 +46,13 @@ pub(crate) struct QueueTable {
     pub order: Option<Order>,
     #[serde(default)]
     pub full: Full,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields, expecting = r#"a table such as { succeeded = "1h", failed = "30d" }"#)]
+pub(crate) struct KeepTable {
+    pub succeeded: Option<Spanned<Time>>,
+    pub failed: Option<Spanned<Time>>,
 }
 
 /// Asks the type itself, so that there is no list to keep in step with it.
@@ -63,6 +76,63 @@ pub(crate) struct StageTable {
     pub timeout: Option<Spanned<Time>>,
     #[serde(default)]
     pub isolate: bool,
+    #[serde(default)]
+    pub each: bool,
+    pub retry: Option<RetryTable>,
+    pub catch: Option<Spanned<String>>,
+    pub next: Option<Spanned<NextValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"a table such as { attempts = 3, backoff = "10ms" }"#)]
+pub(crate) struct RetryTable {
+    pub attempts: Option<Spanned<i64>>,
+    pub backoff: Option<Spanned<Time>>,
+    pub max_backoff: Option<Spanned<Time>>,
+}
+
+pub(crate) enum NextValue {
+    Name(String),
+    Rule(RuleTable),
+    Rules(Vec<Spanned<RuleTable>>),
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields, expecting = r#"a rule such as { when = "…", to = "STAGE" }"#)]
+pub(crate) struct RuleTable {
+    pub when: Option<Spanned<String>>,
+    pub to: Option<Spanned<String>>,
+    pub all: Option<Spanned<Vec<Spanned<String>>>>,
+    pub join: Option<Spanned<String>>,
+}
+
+/// By hand, as an untagged enum would lose the places and the complaints of what is inside.
+impl<'de> Deserialize<'de> for NextValue {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = NextValue;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a stage's name, a list of rules, or { all = […], join = \"STAGE\" }")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<NextValue, E> {
+                Ok(NextValue::Name(name.into()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, keys: A) -> Result<NextValue, A::Error> {
+                RuleTable::deserialize(value::MapAccessDeserializer::new(keys)).map(NextValue::Rule)
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, rules: A) -> Result<NextValue, A::Error> {
+                Vec::deserialize(value::SeqAccessDeserializer::new(rules)).map(NextValue::Rules)
+            }
+        }
+
+        from.deserialize_any(Visitor)
+    }
 }
 
 /// A list of strings, with a better complaint than serde's about a lone string.

@@ -5,25 +5,34 @@
 pub mod attributes;
 mod bundle;
 mod class;
+mod condition;
+mod course;
 mod failure;
 mod file;
+mod graph;
 mod mistake;
 mod node_file;
 mod plan;
 mod problem;
 mod queue;
 mod run;
+mod segments;
+pub mod tables;
 mod units;
 mod validate;
 
 pub use bundle::{Bundle, BundledFile, Digest, Layout, Version, normalize};
 pub use class::{BEST_EFFORT, Class, Classes, Limits, STRICT};
+pub use condition::{Conditions, without_bom};
+pub use course::{Course, Task};
 pub use failure::{Cause, Failure};
 pub use mistake::{FileMistake, Mistake};
 pub use node_file::{NodeFile, parse_address};
-pub use plan::{Function, Library, Located, Plan, Requirement, Segment, Stage, StageId, Step};
+pub use plan::{
+    Function, Library, Located, Next, Plan, Requirement, Retry, Rule, Segment, Stage, StageId,
+};
 pub use problem::Problem;
-pub use queue::{Full, Order, Queue};
-pub use run::RunId;
+pub use queue::{Delivery, Full, Order, Queue, Terms};
+pub use run::{Listing, Record, RunId, Selection, Status, Timestamp};
 pub use units::{Rate, parse_time, show_size, show_time};
 pub use validate::{MAX_FILE_SIZE, is_name};

@@ -1,13 +1,12 @@
 //! A checked workflow, cut into the segments that workers run.
 
 use std::collections::BTreeMap;
-
 use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::queue::Queue;
+use crate::queue::{Queue, Terms};
 use crate::units::Rate;
 
 /// A stage's place in [`Plan::stages`].
@@ -101,28 +100,87 @@ pub struct Stage {
     pub timeout: Option<Duration>,
     /// Whether it has a process to itself.
     pub isolate: bool,
+    /// Whether it is called once for each element of a JSON array.
+    pub each: bool,
+    /// How it is tried again when it fails.
+    pub retry: Option<Retry>,
+    /// The stage that takes its input when it has failed for good.
+    pub catch: Option<StageId>,
+    /// Where its output goes: by the first of these that holds. Never empty.
+    pub next: Vec<Rule>,
     /// Its place in [`Plan::segments`].
     pub segment: usize,
+}
+
+impl Stage {
+    /// Whether its input must outlast its failure.
+    pub fn is_guarded(&self) -> bool {
+        self.retry.is_some() || self.catch.is_some()
+    }
+
+    /// Whether it takes a look at its output to know where that goes.
+    pub fn has_choice(&self) -> bool {
+        self.next[0].when.is_some()
+    }
+}
+
+/// How a stage that fails is tried again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    /// The most calls, with the first.
+    pub attempts: u32,
+    /// The pause after the first. It doubles each time.
+    pub backoff: Duration,
+    /// Where it stops doubling.
+    pub max_backoff: Duration,
+}
+
+impl Retry {
+    /// The pause after so many failures, unless they were all the attempts. A `jitter` from 0 to 1
+    /// adds up to a half, so that runs which failed together do not come back together.
+    pub fn pause(self, failures: u32, jitter: f64) -> Option<Duration> {
+        let doubled = self.backoff.saturating_mul(2u32.saturating_pow(failures - 1));
+        (failures < self.attempts)
+            .then(|| doubled.min(self.max_backoff).mul_f64(1.0 + jitter / 2.0))
+    }
+}
+
+/// One way out of a stage.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rule {
+    /// In CEL. A rule with none always holds.
+    pub when: Option<String>,
+    /// Where it leads.
+    pub to: Next,
 }
 
 /// Stages that one worker process runs one after another, with no queue between them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Segment {
     /// Which stages.
-    pub stages: Range<StageId>,
+    pub stages: Vec<StageId>,
     /// The class that they share.
     pub class: String,
     /// The process's own variables, which are those of its DLF stages.
     pub env: Option<BTreeMap<String, String>>,
 }
 
-/// Where a run goes after a stage.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Step {
+/// Where an event goes after a stage.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Next {
     /// On to this stage.
     Stage(StageId),
-    /// Nowhere: the stage's output is the run's.
+    /// Nowhere: it is the output of its run, or of its branch.
     End,
+    /// Nowhere: its run, or its branch, has no output.
+    Drop,
+    /// To several stages at once.
+    Fork {
+        /// The first stage of each branch.
+        all: Vec<StageId>,
+        /// The stage that takes their outputs. With none, they end as one JSON object.
+        join: Option<StageId>,
+    },
 }
 
 /// A workflow that has passed every check that needs no file but its own.
@@ -152,6 +210,14 @@ pub struct Plan {
     pub warm: Option<usize>,
     /// How long the other workers wait for an event before they stop.
     pub idle: Duration,
+    /// The most stages that an event may pass through.
+    pub max_steps: u32,
+    /// An event that has not begun to run at this age is discarded.
+    pub max_age: Option<Duration>,
+    /// What holds for its stored events.
+    pub terms: Terms,
+    /// Whether every run goes through all the stages, in file order.
+    pub is_chain: bool,
     /// Never empty. The first starts the run.
     pub stages: Vec<Stage>,
     /// Every stage is in exactly one.
@@ -159,11 +225,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Where a run goes once `stage` has succeeded. Workers and the engine both ask here.
-    pub fn route(&self, stage: StageId) -> Step {
-        if stage + 1 < self.stages.len() { Step::Stage(stage + 1) } else { Step::End }
-    }
-
     /// The most workers in a segment's pool.
     pub fn max_workers(&self, segment: usize) -> usize {
         match self.concurrency {
@@ -174,72 +235,7 @@ impl Plan {
     }
 
     /// The stages of a segment.
-    pub fn stages_of(&self, segment: usize) -> &[Stage] {
-        &self.stages[self.segments[segment].stages.clone()]
-    }
-}
-
-/// Groups neighbours into as few segments as their needs allow, and tells each stage its own.
-pub(crate) fn cut(stages: &mut [Stage]) -> Vec<Segment> {
-    let mut segments: Vec<Segment> = Vec::new();
-    let mut after_isolated = false;
-    for (id, stage) in stages.iter_mut().enumerate() {
-        // A library reads the process's environment; the other kinds are handed their own.
-        let env = matches!(stage.function.value, Function::Dlf(_)).then(|| stage.env.clone());
-        match segments.last_mut() {
-            Some(last)
-                if !(stage.isolate || after_isolated)
-                    && last.class == stage.class.value
-                    && (last.env.is_none() || env.is_none() || last.env == env) =>
-            {
-                last.stages.end = id + 1;
-                last.env = last.env.take().or(env);
-            }
-            _ => {
-                segments.push(Segment {
-                    stages: id..id + 1,
-                    class: stage.class.value.clone(),
-                    env,
-                });
-            }
-        }
-        stage.segment = segments.len() - 1;
-        after_isolated = stage.isolate;
-    }
-    segments
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn cuts(stages: &[&str]) -> Vec<usize> {
-        let mut source = "name = 'w'\nqos = 'strict'\n".to_owned();
-        for (n, keys) in stages.iter().enumerate() {
-            source += &format!("[[stage]]\nname = 's{n}'\n{keys}\n");
-        }
-        Plan::parse(&source).unwrap().stages.iter().map(|stage| stage.segment).collect()
-    }
-
-    #[test]
-    fn kinds_share_a_segment() {
-        assert_eq!(cuts(&["dlf = 'a'", "wasm = 'b'", "spawn = ['c']"]), [0, 0, 0]);
-    }
-
-    #[test]
-    fn an_isolated_stage_is_alone() {
-        let (plain, alone) = ("dlf = 'a'", "dlf = 'a'\nisolate = true");
-        assert_eq!(cuts(&[plain, alone, plain, plain]), [0, 1, 2, 2]);
-    }
-
-    #[test]
-    fn a_lower_class_starts_a_segment() {
-        assert_eq!(cuts(&["dlf = 'a'", "dlf = 'a'\nqos = 'best-effort'"]), [0, 1]);
-    }
-
-    #[test]
-    fn only_libraries_need_the_same_environment() {
-        let stages = ["dlf = 'a'\nenv.A = '1'", "wasm = 'b'\nenv.A = '2'", "dlf = 'a'"];
-        assert_eq!(cuts(&stages), [0, 0, 1]);
+    pub fn stages_of(&self, segment: usize) -> impl Iterator<Item = &Stage> {
+        self.segments[segment].stages.iter().map(|&id| &self.stages[id])
     }
 }

@@ -1,5 +1,7 @@
 //! How a workflow's events wait.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 /// The bounds and the discipline of a workflow's queue.
@@ -36,4 +38,26 @@ pub enum Full {
     Reject,
     /// The event of the oldest run that is waiting.
     DropOldest,
+}
+
+/// What becomes of a stored event whose node dies while it runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    /// It runs again.
+    #[default]
+    AtLeastOnce,
+    /// It fails.
+    AtMostOnce,
+}
+
+/// What a workflow promises of a stored event. Each event keeps those that it was accepted under.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// How often it may run.
+    pub delivery: Delivery,
+    /// How long its result is kept, if it succeeds.
+    pub keep_succeeded: Duration,
+    /// How long it is kept as a dead letter, if it fails.
+    pub keep_failed: Duration,
 }

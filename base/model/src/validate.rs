@@ -9,10 +9,11 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 
 use crate::class::BEST_EFFORT;
-use crate::file::{StageTable, WorkflowFile};
+use crate::file::{RetryTable, StageTable, WorkflowFile};
+use crate::graph::{Exits, wire};
 use crate::mistake::Mistake;
-use crate::plan::{Function, Library, Located, Plan, Stage, cut};
-use crate::queue::{Order, Queue};
+use crate::plan::{Function, Library, Located, Plan, Retry, Stage};
+use crate::queue::{Order, Queue, Terms};
 use crate::units::{Size, Time, show_size};
 
 /// The most bytes in a workflow file or the node file.
@@ -23,7 +24,10 @@ const MAX_BODY: usize = 2 << 30;
 const MAX_QUEUE_BYTES: usize = 64 << 30;
 const MAX_WORKERS: usize = 1024;
 const MAX_ENV_SIZE: usize = 64 << 10;
-const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_STEPS: usize = 1_000_000;
+const MAX_ATTEMPTS: usize = 1000;
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const MAX_TIME: Duration = DAY.saturating_mul(365);
 const ARCHITECTURES: &[&str] =
     &["x86_64", "aarch64", "riscv64", "loongarch64", "powerpc64", "s390x"];
 
@@ -48,10 +52,17 @@ impl Plan {
         }
         let usual = Located { value: BEST_EFFORT.to_owned(), span: file.name.span() };
         let class = file.qos.map_or(usual, |qos| locate(qos, identity));
-        let mut stages = Vec::new();
-        for table in file.stage {
-            stages.push(stage(table.into_inner(), &class, &stages)?);
+        let (mut stages, mut exits) = (Vec::new(), Vec::new());
+        for mut table in file.stage.into_iter().map(Spanned::into_inner) {
+            exits.push(Exits {
+                name: table.name.span(),
+                next: table.next.take(),
+                catch: table.catch.take(),
+            });
+            stages.push(stage(table, &class, &stages)?);
         }
+        let is_chain = exits.iter().all(Exits::is_empty);
+        let segments = wire(&mut stages, exits, is_chain)?;
         let mut warm = count(file.warm, "warm", 0..=MAX_WORKERS)?;
         let concurrency =
             count(file.concurrency, "concurrency", warm.unwrap_or(0).max(1)..=MAX_WORKERS)?;
@@ -84,7 +95,16 @@ impl Plan {
             singleton: singleton.is_some(),
             warm,
             idle: time(file.idle)?.unwrap_or(Duration::from_secs(30)),
-            segments: cut(&mut stages),
+            max_steps: count(file.max_steps, "max_steps", 1..=MAX_STEPS)?.unwrap_or(MAX_STAGES)
+                as u32,
+            max_age: time(file.max_age)?,
+            terms: Terms {
+                delivery: file.delivery,
+                keep_succeeded: time(file.keep.succeeded)?.unwrap_or(DAY),
+                keep_failed: time(file.keep.failed)?.unwrap_or(DAY * 14),
+            },
+            is_chain,
+            segments,
             stages,
         })
     }
@@ -136,8 +156,24 @@ fn stage(table: StageTable, class: &Located<String>, earlier: &[Stage]) -> Resul
         class: table.qos.map_or_else(|| class.clone(), |qos| locate(qos, identity)),
         timeout: time(table.timeout)?,
         isolate: table.isolate,
+        each: table.each,
+        retry: table.retry.map(retry).transpose()?,
+        catch: None,
+        next: Vec::new(),
         segment: 0,
     })
+}
+
+fn retry(table: RetryTable) -> Result<Retry, Mistake> {
+    let at_limit = table.max_backoff.as_ref().map(Spanned::span).unwrap_or_default();
+    let (backoff, limit) = (time(table.backoff)?, time(table.max_backoff)?);
+    let backoff = backoff.unwrap_or(Duration::from_millis(10).min(limit.unwrap_or(MAX_TIME)));
+    let max_backoff = limit.unwrap_or(backoff.max(Duration::from_secs(10)));
+    if max_backoff < backoff {
+        return Err(Mistake::new(at_limit, "`max_backoff` is less than `backoff`", "raise it"));
+    }
+    let attempts = count(table.attempts, "attempts", 1..=MAX_ATTEMPTS)?.unwrap_or(3) as u32;
+    Ok(Retry { attempts, backoff, max_backoff })
 }
 
 fn check_function(function: &Located<Function>) -> Result<(), Mistake> {
@@ -216,17 +252,9 @@ pub(crate) fn size(
     key: &str,
     range: RangeInclusive<usize>,
 ) -> Result<Option<usize>, Mistake> {
-    let Some(value) = value else { return Ok(None) };
-    match usize::try_from(value.get_ref().0) {
-        Ok(size) if range.contains(&size) => Ok(Some(size)),
-        _ => {
-            let (low, high) = (show_size(*range.start()), show_size(*range.end()));
-            let why =
-                if *range.start() > 1 { ", as it cannot be less than `max_body`" } else { "" };
-            let help = format!("give a size from {low} to {high}{why}");
-            Err(Mistake::new(value.span(), format!("`{key}` is out of range"), help))
-        }
-    }
+    let (low, high) = (show_size(*range.start()), show_size(*range.end()));
+    let help = format!("give a size from {low} to {high}");
+    within(value.map(|size| locate(size, |size| size.0)), key, range, (help, "max_body"))
 }
 
 pub(crate) fn count(
@@ -234,14 +262,21 @@ pub(crate) fn count(
     key: &str,
     range: RangeInclusive<usize>,
 ) -> Result<Option<usize>, Mistake> {
-    let Some(value) = value else { return Ok(None) };
-    match usize::try_from(*value.get_ref()) {
-        Ok(count) if range.contains(&count) => Ok(Some(count)),
-        _ => {
-            let (low, high) = range.into_inner();
-            let why = if low > 1 { ", as it cannot be less than `warm`" } else { "" };
-            let help = format!("give a number from {low} to {high}{why}");
-            Err(Mistake::new(value.span(), format!("`{key}` is out of range"), help))
-        }
+    let help = format!("give a number from {} to {}", range.start(), range.end());
+    within(value.map(|count| locate(count, identity)), key, range, (help, "warm"))
+}
+
+/// A range that starts above 1 does so because of the key `floor`.
+fn within(
+    number: Option<Located<impl TryInto<usize>>>,
+    key: &str,
+    range: RangeInclusive<usize>,
+    (mut help, floor): (String, &str),
+) -> Result<Option<usize>, Mistake> {
+    let Some(Located { value, span }) = number else { return Ok(None) };
+    if *range.start() > 1 {
+        help += &format!(", as it cannot be less than `{floor}`");
     }
+    let number = value.try_into().ok().filter(|number| range.contains(number));
+    number.map(Some).ok_or_else(|| Mistake::new(span, format!("`{key}` is out of range"), help))
 }

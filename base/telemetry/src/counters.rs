@@ -40,6 +40,8 @@ fn zeroes(count: usize) -> Vec<Counter> {
 pub struct Counters {
     /// Runs that gave an output.
     pub succeeded: Counter,
+    /// Runs that a rule dropped.
+    pub dropped: Counter,
     /// Runs that failed or timed out.
     pub failed: Counter,
     /// Runs for which there was no room or no time.
@@ -56,6 +58,8 @@ pub struct Counters {
     pub bytes_out: Counter,
     /// The CPU time of its workers and all that they started, in nanoseconds.
     pub cpu: Counter,
+    /// The bytes of its arena's blocks that events hold now.
+    pub held: Counter,
     /// The worker processes of each segment.
     pub workers: Vec<Counter>,
     /// Where the time went in the timed runs.
@@ -75,6 +79,7 @@ impl Counters {
     pub fn read(&self) -> Runs {
         Runs {
             succeeded: self.succeeded.get(),
+            dropped: self.dropped.get(),
             failed: self.failed.get(),
             refused: self.refused.get(),
             abandoned: self.abandoned.get(),
@@ -83,6 +88,7 @@ impl Counters {
             bytes_in: self.bytes_in.get(),
             bytes_out: self.bytes_out.get(),
             cpu_us: self.cpu.get() / 1000,
+            bytes_held: self.held.get(),
             mean: self.all_runs.mean(),
             mean_when_late: self.late_runs.mean(),
         }
@@ -94,6 +100,7 @@ impl Counters {
 #[expect(missing_docs, reason = "the fields are those of `Counters`")]
 pub struct Runs {
     pub succeeded: u64,
+    pub dropped: u64,
     pub failed: u64,
     pub refused: u64,
     pub abandoned: u64,
@@ -102,6 +109,7 @@ pub struct Runs {
     pub bytes_in: u64,
     pub bytes_out: u64,
     pub cpu_us: u64,
+    pub bytes_held: u64,
     pub mean: Option<MeanSplit>,
     pub mean_when_late: Option<MeanSplit>,
 }

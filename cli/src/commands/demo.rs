@@ -30,10 +30,11 @@ pub fn run(once: bool) -> Result<()> {
     serve(
         Config { home, node_file: None, listen: any, strict_listen: any, control: any },
         move |client| {
-            let workflow = client.deploy(&project.build()?)?;
+            let workflow = client.deploy(&project.build()?, None)?;
             // The first run pays for touching each page, so the second is the one to show.
-            client.invoke(&workflow.name, BODY, true)?;
-            let (head, mut body) = client.invoke(&workflow.name, BODY, true)?.into_parts();
+            client.invoke(&workflow.name, BODY, &[("tactus-trace", "1")])?;
+            let (head, mut body) =
+                client.invoke(&workflow.name, BODY, &[("tactus-trace", "1")])?.into_parts();
             let stages = (project.plan.stages.iter().zip(timings(&head.headers).skip(2))).map(
                 |(stage, (name, time))| {
                     [format!("  {name}"), stage.function.value.kind().into(), measured(time)]

@@ -1,11 +1,11 @@
-//! `check`, `deploy` and `remove`.
+//! `check`, `deploy`, `promote`, `rollback` and `remove`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use tactus_controller::wire::Workflow;
+use tactus_controller::wire::{Canary, Workflow};
 use tactus_node::read_node_file;
 
 use crate::client::Client;
@@ -33,11 +33,19 @@ pub fn check(path: &Path, config: Option<&Path>, format: Format) -> Result<()> {
     })?)
 }
 
-pub fn deploy(path: &Path, format: Format) -> Result<()> {
+pub fn deploy(path: &Path, canary: Option<u8>, format: Format) -> Result<()> {
     let project = Project::open(path)?;
-    let workflow = Client::find()?.deploy(&project.build()?)?;
-    format.print(&workflow, summary)?;
-    warn(&workflow);
+    report(&Client::find()?.deploy(&project.build()?, canary)?, format)
+}
+
+/// `how` is `promote` or `rollback`.
+pub fn shift(name: &str, how: &str, format: Format) -> Result<()> {
+    report(&Client::find()?.shift(name, how)?, format)
+}
+
+fn report(workflow: &Workflow, format: Format) -> Result<()> {
+    format.print(workflow, summary)?;
+    warn(workflow);
     Ok(())
 }
 
@@ -46,12 +54,18 @@ pub fn remove(name: &str, format: Format) -> Result<()> {
     Ok(format.print(&json!({ "removed": name }), |_| format!("removed {name}"))?)
 }
 
-pub fn summary(Workflow { name, version, url, segments, .. }: &Workflow) -> String {
+pub fn summary(Workflow { name, version, url, segments, canary, .. }: &Workflow) -> String {
     let mut text = format!("{name} version {version} serves at {url}");
     let classes: BTreeMap<_, _> =
         segments.iter().map(|segment| (&segment.qos, &segment.in_force)).collect();
     for (class, in_force) in classes {
         text.extend(in_force.iter().map(|in_force| format!("\n  {class}: {in_force}")));
+    }
+    if let Some(Canary { percent, workflow }) = canary {
+        let number = workflow.version;
+        text += &format!(
+            "\nversion {number} gets {percent}% of the events, until `tactus promote {name}` or `tactus rollback {name}`"
+        );
     }
     text
 }

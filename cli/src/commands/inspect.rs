@@ -4,12 +4,13 @@ use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use tactus_controller::wire::{Stage, Workflow};
-use tactus_model::{Function, show_size, show_time};
+use tactus_controller::wire::{Canary, Stage, Workflow};
+use tactus_model::{Delivery, Function, Timestamp, show_size, show_time};
 use tactus_telemetry::MeanSplit;
 
 use crate::client::Client;
-use crate::output::{Format, count, measured, table};
+use crate::drawing;
+use crate::output::{Format, count, measured, table, word};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
@@ -18,7 +19,12 @@ pub fn list(format: Format) -> Result<()> {
         let Workflow { name, version, qos, segments, runs, url, unavailable, .. } = workflow;
         [
             name.clone(),
-            version.to_string(),
+            match &workflow.canary {
+                Some(Canary { percent, workflow }) => {
+                    format!("{version} (+{} at {percent}%)", workflow.version)
+                }
+                None => version.to_string(),
+            },
             qos.clone(),
             segments.iter().map(|segment| segment.stages.len()).sum::<usize>().to_string(),
             segments.iter().map(|segment| segment.workers).sum::<u64>().to_string(),
@@ -35,9 +41,21 @@ pub fn list(format: Format) -> Result<()> {
     })?)
 }
 
-pub fn describe(name: &str, format: Format) -> Result<()> {
-    Ok(format.print(&Client::find()?.describe(name)?, |w| {
-        format!("{}\n{}\n\n{}", facts(w), graph(w), times(w))
+pub fn describe(name: &str, mermaid: bool, format: Format) -> Result<()> {
+    let one = |w: &Workflow| {
+        let tree = if w.chain { String::new() } else { drawing::tree(&w.stages()) + "\n" };
+        format!("{}\n{tree}{}\n\n{}", facts(w), segments(w), times(w))
+    };
+    Ok(format.print(&Client::find()?.describe(name)?, |workflow| match &workflow.canary {
+        _ if mermaid => drawing::mermaid(&workflow.stages(), workflow.chain),
+        Some(Canary { percent, workflow: canary }) => {
+            format!(
+                "{}\n\nThe canary, with {percent}% of the events:\n\n{}",
+                one(workflow).trim_end(),
+                one(canary)
+            )
+        }
+        None => one(workflow),
     })?)
 }
 
@@ -53,6 +71,8 @@ fn facts(workflow: &Workflow) -> String {
         ("not in force", workflow.shortfall.clone()),
         ("deadline", workflow.deadline_us.map(|us| format!("{}, missed {}", time(us), runs.late))),
         ("timeout", Some(time(workflow.timeout_us))),
+        ("max_age", workflow.max_age_us.map(time)),
+        ("delivery", (workflow.delivery != Delivery::default()).then(|| word(workflow.delivery))),
         ("max_body", Some(show_size(workflow.max_body).to_string())),
         ("rate", workflow.rate.map(|rate| rate.to_string())),
         ("concurrency", workflow.concurrency.map(|runs| runs.to_string())),
@@ -70,8 +90,8 @@ fn facts(workflow: &Workflow) -> String {
         (
             "runs",
             Some(format!(
-                "{} succeeded, {} failed, {} refused, {} abandoned",
-                runs.succeeded, runs.failed, runs.refused, runs.abandoned
+                "{} succeeded, {} dropped, {} failed, {} refused, {} abandoned",
+                runs.succeeded, runs.dropped, runs.failed, runs.refused, runs.abandoned
             )),
         ),
         (
@@ -87,16 +107,16 @@ fn facts(workflow: &Workflow) -> String {
     table(facts.into_iter().filter_map(|(label, fact)| Some([label.into(), fact?])))
 }
 
-/// The chain, with a bracket around the stages that share a process.
-fn graph(workflow: &Workflow) -> String {
+/// The stages, with a bracket around those that share a process.
+fn segments(workflow: &Workflow) -> String {
     let stage = |stage: &Stage| {
         let function = match &stage.function {
             Function::Spawn(words) => format!("{words:?}"),
             function => function.modules().join(", "),
         };
-        let timeout =
-            stage.timeout_us.map(|us| format!("timeout {}", time(us))).unwrap_or_default();
-        [format!("│ {}", stage.name), stage.function.kind().into(), function, timeout]
+        let timeout = stage.timeout_us.map(|us| format!("timeout {}", time(us)));
+        let notes: Vec<_> = drawing::notes(stage).chain(timeout).collect();
+        [format!("│ {}", stage.name), stage.function.kind().into(), function, notes.join(", ")]
     };
     let segments = workflow.segments.iter().map(|segment| {
         let (qos, workers) = (&segment.qos, segment.workers);
@@ -104,7 +124,8 @@ fn graph(workflow: &Workflow) -> String {
         let stages = table(segment.stages.iter().map(stage));
         format!("╭ asked for {qos}, in force {in_force}, {}\n{stages}", count(workers, "worker"))
     });
-    segments.collect::<Vec<_>>().join("▼\n") + "╰ reply"
+    let (between, last) = if workflow.chain { ("▼\n", "╰ reply") } else { ("╰\n", "╰") };
+    segments.collect::<Vec<_>>().join(between) + last
 }
 
 /// Where the time goes in the runs that were timed, and in those of them that were late.
@@ -117,7 +138,7 @@ fn times(workflow: &Workflow) -> String {
         [title].into_iter().chain(parts.map(|ns| measured(Duration::from_nanos(ns)))).collect()
     };
     let late = workflow.runs.mean_when_late.as_ref().map(|late| column("LATE RUNS", late));
-    let stages = workflow.segments.iter().flat_map(|segment| &segment.stages);
+    let stages = workflow.stages().into_iter();
     let labels =
         ["MEAN TIME", "(queue)", "(transport)"].into_iter().chain(stages.map(|stage| &*stage.name));
     let late = late.unwrap_or_default().into_iter().chain(std::iter::repeat(String::new()));
@@ -127,11 +148,6 @@ fn times(workflow: &Workflow) -> String {
             .zip(late)
             .map(|((label, all), late)| [label.into(), all, late]),
     )
-}
-
-/// A choice, as a workflow file spells it.
-fn word(choice: impl serde::Serialize) -> String {
-    serde_json::json!(choice).as_str().unwrap_or_default().into()
 }
 
 fn time(micros: u64) -> String {
@@ -144,8 +160,7 @@ pub fn logs(name: &str, follow: bool, format: Format) -> Result<()> {
         let logs = client.logs(name, after)?;
         for line in &logs.lines {
             format.print(line, |line| {
-                let time = UNIX_EPOCH + Duration::from_micros(line.time_us);
-                let time = humantime::format_rfc3339_millis(time);
+                let time = Timestamp(line.time_us);
                 format!("{time} v{} {}: {}", line.version, line.stage, line.text)
             })?;
         }

@@ -6,32 +6,43 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use tactus_model::Record;
 use ureq::http::HeaderMap;
 
 use crate::args::Invoke;
-use crate::client::Client;
-use crate::output::{measured, table};
+use crate::client::{self, Client};
+use crate::output::{copy_out, measured, table};
 
-pub fn run(Invoke { name, data, file, trace }: Invoke) -> Result<()> {
+pub fn run(Invoke { name, data, file, trace, stored, key, idempotency_key }: Invoke) -> Result<()> {
+    let headers = [
+        ("tactus-trace", trace.then_some("1")),
+        ("prefer", stored.then_some("respond-async")),
+        ("tactus-key", key.as_deref()),
+        ("idempotency-key", idempotency_key.as_deref()),
+    ];
+    let headers: Vec<_> =
+        headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     let client = Client::find()?;
     let began = Instant::now();
     let response = match (data, file) {
-        (Some(text), _) => client.invoke(&name, text.as_encoded_bytes(), trace),
+        (Some(text), _) => client.invoke(&name, text.as_encoded_bytes(), &headers),
         (None, Some(path)) => {
             let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()));
-            send_file(&client, &name, file?, trace)
+            send_file(&client, &name, file?, &headers)
         }
         (None, None) => {
             if io::stdin().is_terminal() {
                 eprintln!("type the body, and end it with Ctrl-D");
             }
-            send_file(&client, &name, io::stdin().as_fd().try_clone_to_owned()?.into(), trace)
+            send_file(&client, &name, io::stdin().as_fd().try_clone_to_owned()?.into(), &headers)
         }
     };
+    if stored {
+        let Record { run, .. } = client::read(response?)?;
+        return Ok(writeln!(io::stdout(), "{run}")?);
+    }
     let (round_trip, (head, body)) = (began.elapsed(), response?.into_parts());
-    // Past the line buffer of `io::stdout`, which would search a large output for line breaks.
-    let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    io::copy(&mut io::BufReader::with_capacity(1 << 18, body.into_reader()), &mut stdout)?;
+    copy_out(body.into_reader())?;
     if trace {
         let stages = timings(&head.headers).chain([("(round trip)".into(), round_trip)]);
         write!(io::stderr(), "\n{}", table(stages.map(|(stage, time)| [stage, measured(time)])))?;
@@ -45,14 +56,14 @@ fn send_file(
     client: &Client,
     name: &str,
     mut file: File,
-    trace: bool,
+    headers: &[(&str, &str)],
 ) -> Result<ureq::http::Response<ureq::Body>> {
     let metadata = file.metadata()?;
     ensure!(!metadata.is_dir(), "the body is a folder");
     if metadata.is_file() && metadata.len() > 0 && io::Seek::stream_position(&mut file)? == 0 {
-        client.invoke(name, file, trace)
+        client.invoke(name, file, headers)
     } else {
-        client.invoke(name, ureq::SendBody::from_owned_reader(file), trace)
+        client.invoke(name, ureq::SendBody::from_owned_reader(file), headers)
     }
 }
 

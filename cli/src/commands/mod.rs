@@ -5,4 +5,5 @@ pub mod deploy;
 pub mod doctor;
 pub mod inspect;
 pub mod invoke;
+pub mod runs;
 pub mod up;

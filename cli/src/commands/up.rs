@@ -3,6 +3,7 @@
 use std::panic;
 
 use anyhow::{Result, bail};
+use rustix::process::Signal;
 use tactus_controller::wire;
 use tactus_node::{Config, Home, Node};
 use tokio::runtime::{Builder, LocalOptions};
@@ -26,7 +27,7 @@ pub fn run(Up { workflows, config, listen, strict_listen, control, format }: Up)
     let config = Config { home: Home::find()?, node_file: config, listen, strict_listen, control };
     serve(config, move |client| {
         for upload in &uploads {
-            let workflow = client.deploy(upload)?;
+            let workflow = client.deploy(upload, None)?;
             eprintln!("{}", deploy::summary(&workflow));
             deploy::warn(&workflow);
         }
@@ -72,6 +73,8 @@ pub fn serve(
         let mut signalled = async || {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         };
+        // A file that may not grow is then an error to report, and not the end of the node.
+        drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
         let home = config.home.clone();
         let mut node = Node::start(config).await?;
         let client = Client::local(&home)?;

@@ -1,5 +1,6 @@
 //! The event as a handler sees it, the same on both ABIs.
 
+use std::borrow::Cow;
 use std::{error, fmt, io};
 
 use crate::abi;
@@ -14,6 +15,12 @@ impl Event {
     /// The body of the event.
     pub fn input(&self) -> &[u8] {
         self.0.input()
+    }
+
+    /// In a join, the output of the branch that starts at the stage `name`, as it is and not as
+    /// JSON. A shared library reads it in place. A branch that was dropped has none.
+    pub fn part(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        self.0.part(name).map(Cow::from)
     }
 
     /// The output buffer, which starts empty. Every call gives the same buffer.

@@ -39,6 +39,11 @@ fn handle(count: &mut u32, event: &mut Event) -> Result {
             let unit = event.get("unit").ok_or("the attribute was lost")?;
             event.output().write_all(unit.as_bytes())?;
         }
+        "part" => {
+            let part = event.part("left").ok_or("no part")?.into_owned();
+            assert!(event.part("right").is_none());
+            event.output().write_all(&part)?;
+        }
         other => panic!("cannot {other}"),
     }
     Ok(())
@@ -69,6 +74,7 @@ fn a_handler_lives_from_init_to_stop() {
         ("twice", "", ""),
         ("resize", "input", "a\0z"),
         ("set", "", "µm"),
+        ("part", "", "raw"),
     ] {
         assert_eq!(run(Some(order), input).unwrap(), output, "{order}");
     }
@@ -98,7 +104,7 @@ mod worker {
     }
 
     #[repr(C)]
-    struct Calls(usize, [*const (); 7]);
+    struct Calls(usize, [*const (); 8]);
 
     #[repr(C)]
     struct Event<'a> {
@@ -111,8 +117,16 @@ mod worker {
     }
 
     pub fn run(order: Option<&str>, body: &str) -> Result<String, String> {
-        let table =
-            [input as _, output as _, edit as _, forward as _, get as _, set as _, fail as _];
+        let table = [
+            input as _,
+            output as _,
+            edit as _,
+            forward as _,
+            get as _,
+            set as _,
+            fail as _,
+            part as _,
+        ];
         let order = order.map(|order| ("do".to_owned(), CString::new(order).unwrap()));
         let mut event = Event {
             calls: &Calls(size_of::<Calls>(), table),
@@ -171,6 +185,16 @@ mod worker {
 
     extern "C" fn fail(event: &mut Event, message: *const u8, len: usize) {
         event.failure = text(message, len);
+    }
+
+    extern "C" fn part(
+        _: &mut Event,
+        name: *const u8,
+        name_len: usize,
+        len: &mut usize,
+    ) -> *const u8 {
+        *len = 3;
+        if text(name, name_len) == "left" { b"raw".as_ptr() } else { ptr::null() }
     }
 
     fn text(start: *const u8, len: usize) -> String {

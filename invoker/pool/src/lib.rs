@@ -3,6 +3,7 @@
 //! The pools live on the workflow's loop. Each [`Turn`] of that loop collects the workers' replies
 //! and deals them the broker's backlog.
 
+mod affinity;
 mod growth;
 mod launcher;
 mod lease;

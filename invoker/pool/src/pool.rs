@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use tactus_model::{Cause, Failure, StageId};
-use tactus_mom::{Report, Ticket};
+use tactus_model::{Cause, StageId};
+use tactus_mom::{Key, Stop, Ticket};
 
+use crate::affinity::{Affinity, SPREAD};
 use crate::growth::Growth;
+use crate::lease::refuse;
 use crate::pools::{Change, Context, Turn};
 use crate::seats::Seat;
 use crate::sizing::{PATIENCE, Usage, hold_limit, prefetches};
@@ -34,6 +36,7 @@ pub(crate) struct Pool {
     pub usage: Usage,
     pub health: Health,
     growth: Growth,
+    affinity: Affinity,
     pause: Duration,
     /// No worker starts before this, unless events wait and there is none at all.
     next_start: Instant,
@@ -41,8 +44,17 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub fn new(segment: usize, health: Health, now: Instant) -> Self {
-        let (workers, usage, growth) = Default::default();
-        Self { segment, workers, usage, health, growth, pause: FIRST_PAUSE, next_start: now }
+        let (workers, usage, growth, affinity) = Default::default();
+        Self {
+            segment,
+            workers,
+            usage,
+            health,
+            growth,
+            affinity,
+            pause: FIRST_PAUSE,
+            next_start: now,
+        }
     }
 
     pub fn collect(&mut self, context: &Context, turn: &mut Turn) {
@@ -56,26 +68,67 @@ impl Pool {
         for worker in &mut self.workers {
             worker.watch(context, &mut self.usage, turn);
         }
-        let usual = turn.broker.service(self.segment);
+        let segment = self.segment;
+        let usual = turn.broker.service(segment);
         // With fewer waiting, a new worker or the next free one might get to an event sooner.
         let standing = 4 * self.workers.len();
         let prefetch = prefetches(&context.site.plan.queue, usual);
         let least =
-            |turn: &Turn| 1 + usize::from(prefetch && turn.broker.backlog(self.segment) > standing);
+            |turn: &Turn| 1 + usize::from(prefetch && turn.broker.backlog(segment) > standing);
+        let (batch, hold) = (self.usage.batch(), hold_limit(usual));
+        let has_room =
+            |worker: &Worker, turn: &Turn| worker.has_room(batch.max(least(turn)), hold, turn.now);
         for worker in &mut self.workers {
-            let mut posted = false;
-            while worker.has_room(self.usage.batch().max(least(turn)), hold_limit(usual), turn.now)
-                && let Some(message) = turn.broker.take(self.segment, turn.now)
-            {
-                worker.post(message, context, &self.usage, turn);
-                posted = true;
-            }
-            if posted {
-                worker.link.worker_bell.ring();
-                // For the limits that the new jobs bring.
-                worker.watch(context, &mut self.usage, turn);
+            worker.post_claimed(context, &self.usage, turn);
+            while !worker.pinned.is_empty() && has_room(worker, turn) {
+                let message =
+                    worker.pinned.pop_front().and_then(|ticket| turn.broker.unpin(ticket));
+                message
+                    .into_iter()
+                    .for_each(|message| worker.post(message, context, &self.usage, turn));
             }
         }
+        for free in 0..self.workers.len() {
+            while has_room(&self.workers[free], turn)
+                && let Some(message) = turn.broker.take(segment, turn.now)
+            {
+                let key = message.place.as_ref().map(|place| place.key);
+                let index = key.map_or(free, |key| self.owner(key, free, context, turn));
+                let worker = &mut self.workers[index];
+                if index == free || has_room(worker, turn) {
+                    worker.post(message, context, &self.usage, turn);
+                } else {
+                    worker.pinned.push_back(message.ticket);
+                    turn.broker.pin(message);
+                }
+            }
+            self.workers[free].wake(context, &mut self.usage, turn);
+        }
+        // Those that were given a keyed message after their own turn.
+        self.workers.iter_mut().for_each(|worker| worker.wake(context, &mut self.usage, turn));
+    }
+
+    /// The worker of a key. For a new key that is one with no other, started for it if need be;
+    /// or else, of those that are idle, the one with the fewest.
+    fn owner(&mut self, key: Key, free: usize, context: &Context, turn: &mut Turn) -> usize {
+        if let Some(index) = self.affinity.owner(key, &self.workers) {
+            return index;
+        }
+        let site = &context.site;
+        let spread = SPREAD.max(site.postings[self.segment].schedule.cores());
+        let is_unclaimed = |worker: &Worker| worker.is_staying() && worker.keys == 0;
+        if !self.workers.iter().any(is_unclaimed)
+            && self.workers.len() < spread.min(site.plan.max_workers(self.segment))
+            && turn.now >= self.next_start
+            && let Some(seat) = self.seat(context)
+        {
+            self.start(Some(seat), context, turn);
+        }
+        let staying = self.workers.iter().enumerate().filter(|(_, worker)| worker.is_staying());
+        let best = staying.min_by_key(|(_, w)| (!w.is_free(), w.keys));
+        let index = best.map_or(free, |(index, _)| index);
+        self.affinity.assign(key, &mut self.workers[index]);
+        index
     }
 
     /// Starts and stops workers to suit the backlog. With `retire`, it stops them all.
@@ -90,7 +143,7 @@ impl Pool {
         let idle = if retire { Duration::ZERO } else { site.plan.idle };
         let mut ready = self.count(Phase::Ready);
         for worker in self.workers.iter_mut().rev() {
-            let is_spare = ready > keep && worker.phase == Phase::Ready && !worker.is_busy();
+            let is_spare = ready > keep && worker.phase == Phase::Ready && worker.is_free();
             if is_spare && turn.has_come(worker.since + idle) {
                 worker.enter(Phase::Leaving, turn.now);
                 worker.watch(context, &mut self.usage, turn);
@@ -101,8 +154,18 @@ impl Pool {
         if self.workers.len() >= site.plan.max_workers(self.segment) {
             return;
         }
-        let Some(seat) = self.wants_worker(keep, context, turn) else { return };
-        if !site.claim() {
+        if let Some(seat) = self.wants_worker(keep, context, turn) {
+            self.start(seat, context, turn);
+        }
+    }
+
+    fn seat(&self, context: &Context) -> Option<Seat> {
+        let held = self.workers.iter().filter(|worker| worker.seat.is_some()).count();
+        context.site.postings[self.segment].seats.take(held)
+    }
+
+    fn start(&mut self, seat: Option<Seat>, context: &Context, turn: &mut Turn) {
+        if !context.site.claim() {
             return turn.wake_at(turn.now + PATIENCE * 2);
         }
         match Worker::start(context, self.segment, seat, turn.now) {
@@ -122,7 +185,9 @@ impl Pool {
         let (ready, starting) = (self.count(Phase::Ready), self.count(Phase::Starting));
         let waiting = turn.broker.waiting_since(self.segment);
         if waiting.is_some() && ready + starting == 0 {
-            return Some(None);
+            // Stored runs can wait for a worker that is able to start; a caller is told at once.
+            return (turn.broker.is_awaited(self.segment) || turn.has_come(self.next_start))
+                .then_some(None);
         }
         if ready + starting < keep {
             return turn.has_come(self.next_start).then_some(None);
@@ -139,9 +204,7 @@ impl Pool {
         });
         let (posting, usual) =
             (&context.site.postings[self.segment], turn.broker.service(self.segment));
-        let seat = waiting.and_then(|_| {
-            posting.seats.take(self.workers.iter().filter(|w| w.seat.is_some()).count())
-        });
+        let seat = waiting.and_then(|_| self.seat(context));
         if waiting.is_some() && seat.is_none() {
             // Another pool gives up its seats unannounced.
             turn.wake_at(turn.now + FIRST_PAUSE);
@@ -182,6 +245,7 @@ impl Pool {
             }
         };
         let mut worker = self.workers.remove(index);
+        worker.unpin_all(turn);
         match worker.phase {
             Phase::Starting => {
                 let stage = worker.link.progress().map(|_| worker.stage(context));
@@ -194,16 +258,22 @@ impl Pool {
         }
         worker.recall(context, &mut self.usage, turn);
         worker.charge(cpu, context);
-        worker.fail(Cause::Failed, &format!("the worker {how}"), context, turn);
+        worker.bury(&how, context, turn);
     }
 
-    /// Takes a run away from the worker that holds it. If the worker has begun it, the worker is
-    /// killed, and this returns the stage that it was in.
-    pub fn stop(&mut self, ticket: Ticket, context: &Context, turn: &mut Turn) -> Option<StageId> {
+    /// Takes a message away from the worker that holds it. If the worker has begun it, this returns
+    /// the stage that it is in.
+    pub fn stop(
+        &mut self,
+        ticket: Ticket,
+        how: Stop,
+        context: &Context,
+        turn: &mut Turn,
+    ) -> Option<StageId> {
         let worker = self.workers.iter_mut().find(|worker| worker.holds(ticket))?;
         worker.recall(context, &mut self.usage, turn);
         worker.holds(ticket).then(|| {
-            worker.enter(Phase::Dying, turn.now);
+            worker.interrupt(how, turn.now);
             worker.stage(context)
         })
     }
@@ -216,9 +286,8 @@ impl Pool {
         turn: &mut Turn,
     ) {
         let helpless = self.count(Phase::Ready) == 0;
-        while helpless && let Some(message) = turn.broker.take_oldest(self.segment) {
-            let failure = Failure::at(stage.unwrap_or(message.stage), Cause::Unavailable, why);
-            turn.reports.push(Report { ticket: message.ticket, result: Err(failure) });
+        while helpless && let Some(message) = turn.broker.take_awaited(self.segment) {
+            turn.reports.push(refuse(message, stage, Cause::Unavailable, why));
         }
         if helpless || self.health == Health::Starting {
             let stage =

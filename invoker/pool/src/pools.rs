@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::Pid;
 use tactus_model::StageId;
-use tactus_mom::{Broker, Report, Ticket};
+use tactus_mom::{Broker, Report, Stop, Ticket};
 use tactus_shm::Arena;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
@@ -120,8 +120,7 @@ impl Pools {
         let (sender, notices) = mpsc::unbounded_channel();
         let signals = Signals { doorbell: doorbell.clone(), notices, received: Vec::new() };
         let segments = 0..site.plan.segments.len();
-        let shortest =
-            |segment| site.plan.stages_of(segment).iter().filter_map(|s| s.timeout).min();
+        let shortest = |segment| site.plan.stages_of(segment).filter_map(|s| s.timeout).min();
         let context = Context {
             shortest_timeouts: segments.clone().map(shortest).collect(),
             site,
@@ -163,11 +162,17 @@ impl Pools {
         turn.broker.end_turn();
     }
 
-    /// Takes a run that was sent to `stage` away from its worker. If the worker has begun it, the
-    /// worker is killed, and this returns the stage that it was in.
-    pub fn stop(&mut self, ticket: Ticket, stage: StageId, turn: &mut Turn) -> Option<StageId> {
+    /// Takes a message that was sent to `stage` away from its worker. If the worker has begun it,
+    /// this returns the stage that it is in.
+    pub fn stop(
+        &mut self,
+        ticket: Ticket,
+        stage: StageId,
+        how: Stop,
+        turn: &mut Turn,
+    ) -> Option<StageId> {
         let segment = self.context.site.plan.stages[stage].segment;
-        self.pools[segment].stop(ticket, &self.context, turn)
+        self.pools[segment].stop(ticket, how, &self.context, turn)
     }
 
     /// Whether a reply is likely sooner than the loop could sleep and wake again.

@@ -72,10 +72,10 @@ impl Site {
         if self.plan.singleton { self.lock.try_lock() } else { self.lock.try_lock_shared() }.is_ok()
     }
 
-    /// Makes sure that every WASM stage has machine code. An ordinary process of its own does the
+    /// Makes sure that every WASM stage has machine code at its path in `cache`. An ordinary process of its own does the
     /// compiling, so that no worker pays for it in memory, and no real-time thread in time.
-    pub async fn compile(&self) -> Result<(), String> {
-        let modules: Vec<Compile> = (self.code.iter())
+    pub async fn compile(&self, cache: &BTreeMap<StageId, PathBuf>) -> Result<(), String> {
+        let modules: Vec<Compile> = (cache.iter())
             .filter_map(|(&id, code)| {
                 let stage = &self.plan.stages[id];
                 let Function::Wasm(path) = &stage.function.value else { return None };
@@ -105,7 +105,7 @@ impl Site {
         ]);
         let mut process_env = env.clone();
         process_env.extend(self.plan.segments[segment].env.clone().unwrap_or_default());
-        let first = &self.plan.stages_of(segment)[0].name;
+        let first = &self.plan.stages[self.plan.segments[segment].stages[0]].name;
         let Posting { schedule, realtime, .. } = &self.postings[segment];
         let serve = Serve {
             plan: self.plan.clone(),
@@ -123,7 +123,9 @@ impl Site {
 
     /// Who can write to the log of a worker of `segment` without a tag.
     pub(crate) fn author(&self, segment: usize) -> String {
-        let libraries: Vec<&str> = (self.plan.stages_of(segment).iter())
+        let libraries: Vec<&str> = self
+            .plan
+            .stages_of(segment)
             .filter(|stage| matches!(stage.function.value, Function::Dlf(_)))
             .map(|stage| stage.name.as_str())
             .collect();

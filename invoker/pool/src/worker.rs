@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 use tactus_host::threads::{Thread, family};
-use tactus_model::{Cause, Failure, StageId, attributes, show_time};
-use tactus_mom::{Message, Ticket};
-use tactus_protocol::{Link, Orders, Reply};
+use tactus_model::{Cause, Failure, StageId, show_time, tables};
+use tactus_mom::{Message, Stop, Ticket};
+use tactus_protocol::{Link, Orders, Outcome, Reply};
 use tactus_shm::Shared;
 
-use crate::lease::Lease;
+use crate::lease::{Lease, refuse};
 use crate::pools::{Change, Context, Notice, Turn};
 use crate::process::{Process, cannot_start};
 use crate::seats::Seat;
@@ -22,6 +22,11 @@ use crate::sizing::{Usage, hold_limit};
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// The time for running their stop hooks.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
+
+/// How long it may go on with a job that no run needs. Replacing it costs about as much.
+const GRACE: Duration = Duration::from_millis(5);
+/// The largest block that it may need for anything but a body.
+const MAX_TABLE: usize = tables::MAX_ELEMENTS * tables::ELEMENT_SIZE;
 
 /// Enough for a shell and its pipeline, and few enough for a real-time loop.
 const THREADS_LOOKED_AT: usize = 6;
@@ -45,6 +50,17 @@ pub(crate) struct Worker {
     pub seat: Option<Seat>,
     /// Once it is ready.
     pub pid: Option<Pid>,
+    /// How many keys it has been given, and the messages for them that wait in the broker.
+    pub keys: usize,
+    pub pinned: VecDeque<Ticket>,
+    /// The messages for which it keeps room while their runs are claimed.
+    reserved: VecDeque<Ticket>,
+    /// Whether it has jobs that its bell was not yet rung for.
+    unrung: bool,
+    /// When it is killed, unless its one job has ended.
+    doom: Option<Instant>,
+    /// The stage for whose timeout it was killed.
+    overran: Option<StageId>,
     /// What its workflow has been charged for it.
     cpu: Duration,
     segment: usize,
@@ -87,7 +103,7 @@ impl Worker {
                 }
             }
         });
-        let (pid, cpu, leases) = Default::default();
+        let (pid, cpu, leases, keys, pinned, reserved, unrung, doom, overran) = Default::default();
         Ok(Self {
             id,
             phase: Phase::Starting,
@@ -95,6 +111,12 @@ impl Worker {
             link,
             seat,
             pid,
+            keys,
+            pinned,
+            reserved,
+            unrung,
+            doom,
+            overran,
             cpu,
             segment,
             process,
@@ -115,6 +137,46 @@ impl Worker {
         !self.leases.is_empty()
     }
 
+    /// Whether it will take more jobs, now or once it has started.
+    pub fn is_staying(&self) -> bool {
+        matches!(self.phase, Phase::Starting | Phase::Ready)
+    }
+
+    /// Whether it has no job, and none waits for it in particular.
+    pub fn is_free(&self) -> bool {
+        !self.is_busy() && self.pinned.is_empty() && self.reserved.is_empty()
+    }
+
+    /// Hands it the messages that it kept room for, as their runs are claimed.
+    pub fn post_claimed(&mut self, context: &Context, usage: &Usage, turn: &mut Turn) {
+        while self.phase == Phase::Ready
+            && self.doom.is_none()
+            && let Some(ticket) =
+                self.reserved.pop_front_if(|ticket| !turn.broker.is_unclaimed(*ticket))
+        {
+            turn.broker
+                .unpin(ticket)
+                .into_iter()
+                .for_each(|message| self.post(message, context, usage, turn));
+        }
+    }
+
+    /// Gives the messages that waited for it back to their topic.
+    pub fn unpin_all(&mut self, turn: &mut Turn) {
+        for ticket in self.pinned.drain(..).chain(self.reserved.drain(..)) {
+            turn.broker.unpin(ticket).into_iter().for_each(|message| turn.broker.publish(message));
+        }
+    }
+
+    /// Deals with the one job that it is on, which no run needs any more.
+    pub fn interrupt(&mut self, how: Stop, now: Instant) {
+        match how {
+            Stop::Unbegun => {}
+            Stop::Soon => self.doom = self.doom.or(Some(now + GRACE)),
+            Stop::Now => self.enter(Phase::Dying, now),
+        }
+    }
+
     /// Whether it is in a stage, and neither it nor the first that it started want a core.
     pub fn is_blocked(&self) -> bool {
         let is_runnable = |thread: Thread| thread.activity().is_none_or(|now| now.runnable);
@@ -131,11 +193,17 @@ impl Worker {
     /// Whether it could take one more job and soon begin it.
     pub fn has_room(&self, batch: usize, hold: Duration, now: Instant) -> bool {
         self.phase == Phase::Ready
-            && (!self.is_busy() || self.leases.len() < batch && now < self.since + hold)
+            && self.doom.is_none()
+            && self.leases.len() + self.reserved.len() < batch
+            && (!self.is_busy() || now < self.since + hold)
     }
 
-    /// Hands it a job. It may be asleep: ring its bell after the last.
+    /// Hands it a job. It may be asleep: [`wake`](Self::wake) it after the last.
     pub fn post(&mut self, message: Message, context: &Context, usage: &Usage, turn: &mut Turn) {
+        if message.unclaimed {
+            self.reserved.push_back(message.ticket);
+            return turn.broker.reserve(message);
+        }
         // Spares only save a request, so they must not crowd out bodies.
         let (arena, size) = (&context.arena, usage.spare_size);
         let spare =
@@ -148,7 +216,18 @@ impl Worker {
         if !self.is_busy() {
             self.since = turn.now;
         }
+        turn.broker.hand_over(&lease.message);
         self.leases.push_back(lease);
+        self.unrung = true;
+    }
+
+    /// Rings its bell, if it has been handed jobs since the last time.
+    pub fn wake(&mut self, context: &Context, usage: &mut Usage, turn: &mut Turn) {
+        if std::mem::take(&mut self.unrung) {
+            self.link.worker_bell.ring();
+            // For the limits that the new jobs bring.
+            self.watch(context, usage, turn);
+        }
     }
 
     /// Acts on its replies.
@@ -157,9 +236,8 @@ impl Worker {
         while let Some(lease) = self.leases.front_mut()
             && let Some(reply) = self.link.take_reply()
         {
-            let stages = lease.message.stage..plan.segments[self.segment].stages.end;
             match reply {
-                Reply::Need(size) if size <= plan.max_body.max(4 * attributes::MAX_SIZE) => {
+                Reply::Need(size) if size <= plan.max_body.max(MAX_TABLE) => {
                     let block = context.arena.allocate(size).and_then(|new| lease.extend(new));
                     if !self.link.grant(block) {
                         return self.enter(Phase::Dying, turn.now);
@@ -168,15 +246,22 @@ impl Worker {
                     return self.link.worker_bell.ring();
                 }
                 Reply::Done(done)
-                    if stages.contains(&done.stage)
-                        && (done.failed || done.body.len <= plan.max_body) =>
+                    if plan
+                        .stages
+                        .get(done.stage)
+                        .is_some_and(|stage| stage.segment == self.segment)
+                        && (matches!(done.outcome, Outcome::Failed { .. })
+                            || done.body.len <= plan.max_body) =>
                 {
+                    self.doom = None;
                     usage.record(&done, plan.max_body);
                     self.charge(done.cpu, context);
                     // Behind another job it was still waiting, whenever it was posted.
                     let began = std::mem::replace(&mut self.since, turn.now);
                     turn.reports.extend(
-                        self.leases.pop_front().map(|lease| lease.settle(&done, began, turn.now)),
+                        self.leases
+                            .pop_front()
+                            .map(|lease| lease.settle(&done, plan, began, turn.now)),
                     );
                 }
                 _ => return self.enter(Phase::Dying, turn.now),
@@ -200,15 +285,30 @@ impl Worker {
 
     /// The stage that it is in, or was about to enter.
     pub fn stage(&self, context: &Context) -> StageId {
-        let stages = &context.site.plan.segments[self.segment].stages;
-        let said = self.link.progress().map(|progress| progress.stage);
-        said.filter(|stage| stages.contains(stage)).unwrap_or(stages.start)
+        let plan = &context.site.plan;
+        let is_own = |&id: &StageId| plan.stages.get(id).is_some_and(|s| s.segment == self.segment);
+        let said = self.link.progress().map(|progress| progress.stage).filter(is_own);
+        let sent = self.leases.front().map(|lease| lease.message.course.stage);
+        said.or(sent).unwrap_or(plan.segments[self.segment].stages[0])
     }
 
-    /// Fails the jobs that it holds.
-    pub fn fail(&self, cause: Cause, detail: &str, context: &Context, turn: &mut Turn) {
-        let failure = Failure::at(self.stage(context), cause, detail);
-        turn.reports.extend(self.leases.iter().map(|lease| lease.fail(failure.clone())));
+    /// Fails the job that it died on. Only now can the stage be tried again: until it was reaped,
+    /// the last attempt might still have been running.
+    pub fn bury(mut self, how: &str, context: &Context, turn: &mut Turn) {
+        let (plan, stage) = (&context.site.plan, self.stage(context));
+        let (cause, why) = match self.overran.and_then(|stage| plan.stages[stage].timeout) {
+            Some(limit) => {
+                (Cause::TimedOut, format!("the stage passed its timeout of {}", show_time(limit)))
+            }
+            None => (Cause::Failed, format!("the worker {how}")),
+        };
+        let mut leases = self.leases.drain(..);
+        if self.link.progress().is_some() {
+            let checkpoint = plan.stages[stage].is_guarded().then(|| self.link.checkpoint());
+            let failure = Failure::at(stage, cause, &why);
+            turn.reports.extend(leases.next().map(|lease| lease.salvage(failure, checkpoint)));
+        }
+        turn.reports.extend(leases.map(|lease| refuse(lease.message, None, cause, &why)));
     }
 
     /// Enforces the limits on its time, and asks for a turn when the next may be reached.
@@ -217,16 +317,17 @@ impl Worker {
             Phase::Leaving if turn.has_come(self.since + STOP_LIMIT) => {
                 self.enter(Phase::Dying, turn.now);
             }
+            Phase::Ready if self.doom.is_some_and(|doom| turn.has_come(doom)) => {
+                self.enter(Phase::Dying, turn.now);
+            }
             Phase::Ready if self.is_busy() => {
                 let hold = hold_limit(turn.broker.service(self.segment));
                 let held_up = self.leases.len() > 1 && turn.has_come(self.since + hold);
                 if held_up || self.overrun(context, turn).is_some() {
                     self.recall(context, usage, turn);
                     // It may have ended that stage just before the recall.
-                    if let Some(limit) = self.overrun(context, turn).filter(|_| self.is_busy()) {
-                        let detail =
-                            format!("the stage passed its timeout of {}", show_time(limit));
-                        self.fail(Cause::TimedOut, &detail, context, turn);
+                    self.overran = self.overrun(context, turn).filter(|_| self.is_busy());
+                    if self.overran.is_some() {
                         self.enter(Phase::Dying, turn.now);
                     }
                 }
@@ -235,14 +336,14 @@ impl Worker {
         }
     }
 
-    /// The timeout that the running stage has passed, if it has.
-    fn overrun(&self, context: &Context, turn: &mut Turn) -> Option<Duration> {
+    /// The running stage, if it has passed its timeout.
+    fn overrun(&self, context: &Context, turn: &mut Turn) -> Option<StageId> {
         let plan = &context.site.plan;
         let shortest = context.shortest_timeouts[self.segment]?;
         // The loop is not told when a stage begins, but none that begins now can be late sooner.
         turn.wake_at(turn.now + shortest);
         let progress = self.link.progress()?;
         let limit = plan.stages.get(progress.stage)?.timeout?;
-        turn.has_come(turn.now + limit.saturating_sub(progress.elapsed)).then_some(limit)
+        turn.has_come(turn.now + limit.saturating_sub(progress.elapsed)).then_some(progress.stage)
     }
 }

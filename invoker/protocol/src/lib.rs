@@ -11,4 +11,4 @@ mod words;
 pub use link::{Link, MAX_BATCH, Progress, WAKE_UP};
 pub use messages::{Compile, Launch, News, Orders, Serve, describe_exit, tag_line, untag_line};
 pub use socket::Socket;
-pub use words::{Done, Job, MAX_BLOCKS, Part, Reply};
+pub use words::{Checkpoint, Done, Job, MAX_BLOCKS, Outcome, Part, Reply};

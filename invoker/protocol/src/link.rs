@@ -1,6 +1,6 @@
 //! The page that a node shares with one worker.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::time::Duration;
 
 use rustix::thread::sched_getcpu;
@@ -8,7 +8,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tactus_model::StageId;
 use tactus_shm::{Atomics, Bell, Block, Ring};
 
-use crate::words::{Job, Reply};
+use crate::words::{Checkpoint, Job, Reply};
 
 /// The most jobs that a worker holds at once.
 pub const MAX_BATCH: usize = 32;
@@ -16,14 +16,16 @@ pub const MAX_BATCH: usize = 32;
 /// About what it costs to wake the other side. Jobs that are shorter go and return in batches.
 pub const WAKE_UP: Duration = Duration::from_micros(50);
 
-/// Leaves 52 bits for microseconds since boot, which is over a century.
-const STAGE_BITS: u32 = 12;
+/// The low bits of the progress word: the stage, and above it which checkpoint is that stage's.
+/// They leave 52 bits for microseconds since boot, which is over a century.
+const STAGE_BITS: u32 = 11;
+const LOW_BITS: u32 = STAGE_BITS + 1;
 
 /// Jobs and grants one way, replies the other, and a bell for each side.
 #[repr(C)]
 pub struct Link {
-    jobs: Ring<MAX_BATCH, 6>,
-    replies: Ring<MAX_BATCH, 6>,
+    jobs: Ring<MAX_BATCH, 8>,
+    replies: Ring<MAX_BATCH, 8>,
     grants: Ring<1, 1>,
     /// Armed by the worker, which sleeps on it.
     pub worker_bell: Bell,
@@ -31,6 +33,8 @@ pub struct Link {
     pub node_bell: Bell,
     /// The running stage and when it began, in one word so that they agree; or zero.
     progress: AtomicU64,
+    /// The worker writes the one that `progress` does not name, so that it may die at any moment.
+    checkpoints: [[AtomicU64; 3]; 2],
     dismissed: AtomicU64,
     /// The core on which the node last posted a job.
     node_core: AtomicU64,
@@ -84,8 +88,15 @@ impl Link {
         let word = self.progress.load(Relaxed);
         (word != 0).then(|| Progress {
             stage: (word & ((1 << STAGE_BITS) - 1)) as usize,
-            elapsed: since_boot().saturating_sub(Duration::from_micros(word >> STAGE_BITS)),
+            elapsed: since_boot().saturating_sub(Duration::from_micros(word >> LOW_BITS)),
         })
+    }
+
+    /// What a worker that has died said of the stage that it was in, if that stage is guarded.
+    pub fn checkpoint(&self) -> Checkpoint {
+        // Pairs with the store in `enter`.
+        let slot = &self.checkpoints[(self.progress.load(Acquire) >> STAGE_BITS & 1) as usize];
+        Checkpoint::from_words(slot.each_ref().map(|word| word.load(Relaxed)))
     }
 
     /// Asks the worker to run its stop hooks and exit.
@@ -112,15 +123,21 @@ impl Link {
         self.dismissed.load(Relaxed) != 0
     }
 
-    /// Publishes that `stage` begins now, so that a crash or a timeout can name it.
-    pub fn enter(&self, stage: StageId) {
-        let word = (since_boot().as_micros() as u64) << STAGE_BITS | stage as u64;
-        self.progress.store(word, Relaxed);
+    /// Publishes that `stage` begins now, so that a crash or a timeout can name it and find its input.
+    pub fn enter(&self, stage: StageId, checkpoint: Option<Checkpoint>) {
+        let slot = !self.progress.load(Relaxed) >> STAGE_BITS & 1;
+        if let Some(checkpoint) = checkpoint {
+            for (word, value) in self.checkpoints[slot as usize].iter().zip(checkpoint.to_words()) {
+                word.store(value, Relaxed);
+            }
+        }
+        let began = (since_boot().as_micros() as u64) << LOW_BITS;
+        self.progress.store(began | slot << STAGE_BITS | stage as u64, Release);
     }
 
     /// Publishes that no stage is running.
     pub fn leave(&self) {
-        self.progress.store(0, Relaxed);
+        self.progress.store(0, Release);
     }
 
     /// Answers the current job.

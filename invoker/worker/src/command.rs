@@ -14,8 +14,7 @@ pub(crate) fn environment(
     fixed: &BTreeMap<String, String>,
 ) -> BTreeMap<String, String> {
     let spell = |&c: &u8| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { b'_' };
-    attributes::entries(event.attributes())
-        .filter(|(key, _)| *key != attributes::TIMING.as_bytes())
+    attributes::public(event.attributes())
         .map(|(key, value)| {
             let name = "TACTUS_".chars().chain(key.iter().map(spell).map(char::from)).collect();
             (name, String::from_utf8_lossy(value).into_owned())

@@ -35,10 +35,11 @@ struct Calls {
     get: unsafe extern "C" fn(&Handle, *const u8, usize) -> *const u8,
     set: unsafe extern "C" fn(&Handle, *const u8, usize, *const u8, usize),
     fail: unsafe extern "C" fn(&Handle, *const u8, usize),
+    part: unsafe extern "C" fn(&Handle, *const u8, usize, Option<&mut usize>) -> *const u8,
 }
 
 static CALLS: Calls =
-    Calls { size: size_of::<Calls>(), input, output, edit, forward, get, set, fail };
+    Calls { size: size_of::<Calls>(), input, output, edit, forward, get, set, fail, part };
 
 struct Dlf {
     handle: Handle,
@@ -113,9 +114,23 @@ impl Function for Dlf {
 }
 
 extern "C" fn input(handle: &Handle, len: Option<&mut usize>) -> *const u8 {
-    let event = handle.event.lock();
+    let mut event = handle.event.lock();
+    event.insist(|event| event.render().map(drop));
     len.into_iter().for_each(|len| *len = event.input().len());
     event.input().as_ptr()
+}
+
+unsafe extern "C" fn part(
+    handle: &Handle,
+    name: *const u8,
+    n: usize,
+    len: Option<&mut usize>,
+) -> *const u8 {
+    // SAFETY: the header passes a string with its length.
+    let (event, name) = (handle.event.lock(), unsafe { slice::from_raw_parts(name, n) });
+    let part = event.part(name);
+    len.into_iter().for_each(|len| *len = part.map_or(0, <[u8]>::len));
+    part.map_or(ptr::null(), <[u8]>::as_ptr)
 }
 
 extern "C" fn output(handle: &Handle, len: usize) -> *mut u8 {
@@ -124,8 +139,9 @@ extern "C" fn output(handle: &Handle, len: usize) -> *mut u8 {
 
 extern "C" fn edit(handle: &Handle, len: Option<&mut usize>) -> *mut u8 {
     let mut event = handle.event.lock();
-    len.into_iter().for_each(|len| *len = event.input().len());
-    event.edit().as_mut_ptr()
+    let bytes = event.edit();
+    len.into_iter().for_each(|len| *len = bytes.len());
+    bytes.as_mut_ptr()
 }
 
 extern "C" fn forward(handle: &Handle) {

@@ -3,20 +3,20 @@
 //! The body and the attributes stay in blocks of the arena that the node has lent to this job.
 //! Going from one stage to the next changes only which block is called the input.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use tactus_model::{StageId, attributes, show_size};
-use tactus_protocol::{Done, Job, Part};
-use tactus_shm::{Block, Mapping};
+use anyhow::{Result, bail, ensure};
+use tactus_model::{Plan, StageId, attributes, show_size, tables};
+use tactus_protocol::{Checkpoint, Done, Job, Part};
+use tactus_shm::Mapping;
 
+use crate::blocks::Blocks;
+use crate::json;
 use crate::port::Port;
 
 /// The most bytes of a failure's message that reach the caller.
 const MAX_MESSAGE: usize = 2048;
-/// The smallest block that is worth a request to the node.
-const MIN_REQUEST: usize = 4096;
 
 /// The worker's one [`Event`]. The lock is for libraries that call from threads of their own.
 #[derive(Clone, Copy)]
@@ -36,23 +36,21 @@ enum Choice {
     Output,
 }
 
-struct Lent {
-    block: Block,
-    busy: bool,
-    touched: bool,
-}
-
 pub(crate) struct Event {
-    arena: Mapping,
-    port: &'static Port,
-    max_body: usize,
-    /// Empty between jobs, as during the init and stop hooks.
-    lent: Vec<Lent>,
+    plan: Arc<Plan>,
+    blocks: Blocks,
     attributes: Part,
+    /// The input as the stage was given it. Its block is kept until the next stage begins.
+    given: Part,
+    /// Whether `given` must stay as it is, for a retry or a catch.
+    guarded: bool,
+    /// Whether `given` only lists the parts of a join.
+    joined: bool,
+    /// The input as the function sees it: `given`, a copy to edit, or a join's parts as JSON.
+    /// After the call, its output.
     input: Part,
     output: Option<Part>,
     choice: Choice,
-    largest: usize,
     /// Fails the stage, whatever the function returns.
     failure: Option<String>,
     /// Why the stage got no output buffer, in case it then fails without saying why.
@@ -63,28 +61,59 @@ pub(crate) struct Event {
 /// What a function calls.
 impl Event {
     pub fn max_body(&self) -> usize {
-        self.max_body
+        self.plan.max_body
     }
 
+    /// In a join it is empty until [`render`](Self::render).
     pub fn input(&self) -> &[u8] {
-        self.bytes(self.input)
+        if self.is_unrendered() { &[] } else { self.blocks.bytes(self.input) }
+    }
+
+    pub fn is_unrendered(&self) -> bool {
+        self.joined && self.input == self.given
+    }
+
+    /// The input. For a join, this is when its parts become one JSON object.
+    pub fn render(&mut self) -> Result<&[u8]> {
+        if self.is_unrendered() {
+            self.replace_input(&json::object(self.parts(), self.max_body())?)?;
+        }
+        Ok(self.input())
+    }
+
+    /// In a join, the output of the branch that starts at the stage `name`, where it lies.
+    pub fn part(&self, name: &[u8]) -> Option<&[u8]> {
+        self.parts().find(|(head, _)| head.as_bytes() == name)?.1
+    }
+
+    /// Fails the stage if `step` does, for a call that has no way to say so.
+    pub fn insist(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> bool {
+        step(self).map_err(|why| self.fail(why.to_string().as_bytes())).is_ok()
     }
 
     pub fn forward(&mut self) {
         self.choice = Choice::Input;
     }
 
-    /// The job is the input's only holder, so there is nothing to copy.
+    /// It copies the input only if something still needs the original.
     pub fn edit(&mut self) -> &mut [u8] {
         self.forward();
-        self.bytes_mut(self.input)
+        let is_writable = self.insist(|event| {
+            event.render()?;
+            let Part { block, len } = event.input;
+            if block == event.given.block && (event.guarded || event.blocks.is_shared(block)) {
+                event.input.block = event.blocks.take(len, Some(event.input))?;
+            }
+            Ok(())
+        });
+        if is_writable { self.blocks.bytes_mut(self.input) } else { &mut [] }
     }
 
     /// Resizes the output, keeping its bytes. New ones are zero, not what another run left there.
     pub fn output(&mut self, len: usize) -> Option<&mut [u8]> {
         let kept = self.output_len().min(len);
         let output = self.resize_output(len).map_err(|why| self.refusal = Some(why.to_string()));
-        let bytes = self.bytes_mut(output.ok()?);
+        let bytes = self.blocks.bytes_mut(output.ok()?);
         bytes[kept..].fill(0);
         Some(bytes)
     }
@@ -98,14 +127,15 @@ impl Event {
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let start = self.output_len();
         let output = self.resize_output(start + bytes.len())?;
-        self.bytes_mut(output)[start..].copy_from_slice(bytes);
+        self.blocks.bytes_mut(output)[start..].copy_from_slice(bytes);
         Ok(())
     }
 
     /// Lets `read` append to the output in place, and returns what it does: 0 at the end.
     pub fn append_from(&mut self, read: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<usize> {
         let start = self.output_len();
-        let room = self.output.map_or(0, |output| self.capacity(output)).min(self.max_body);
+        let room =
+            self.output.map_or(0, |output| self.blocks.capacity(output)).min(self.max_body());
         if room == start {
             // Whether there is more is not yet known, so do not move to a larger block for it.
             let mut first = [0; 512];
@@ -113,7 +143,7 @@ impl Event {
             return self.append(&first[..count]).map(|()| count);
         }
         let output = self.output.map_or(Part::default(), |output| Part { len: room, ..output });
-        let count = read(&mut self.bytes_mut(output)[start..])?;
+        let count = read(&mut self.blocks.bytes_mut(output)[start..])?;
         self.resize_output(start + count).map(|_| count)
     }
 
@@ -123,7 +153,7 @@ impl Event {
     }
 
     pub fn attributes(&self) -> &[u8] {
-        self.bytes(self.attributes)
+        self.blocks.bytes(self.attributes)
     }
 
     /// An attribute that cannot be set fails the stage.
@@ -155,17 +185,17 @@ impl Event {
 
 /// What the worker calls.
 impl Event {
-    pub fn new(arena: Mapping, port: &'static Port, max_body: usize) -> Self {
+    pub fn new(arena: Mapping, port: &'static Port, plan: Arc<Plan>) -> Self {
         Self {
-            arena,
-            port,
-            max_body,
-            lent: Vec::new(),
+            plan,
+            blocks: Blocks::new(arena, port),
             attributes: Part::default(),
+            given: Part::default(),
+            guarded: false,
+            joined: false,
             input: Part::default(),
             output: None,
             choice: Choice::Nothing,
-            largest: 0,
             failure: None,
             refusal: None,
             entry: Vec::new(),
@@ -173,74 +203,102 @@ impl Event {
     }
 
     pub fn begin(&mut self, job: Job) {
-        let blocks = job.blocks.into_iter().flatten().enumerate();
-        self.lent.extend(blocks.map(|(n, block)| Lent { block, busy: n < 2, touched: false }));
+        self.blocks.begin(&job);
         self.attributes = Part { block: 0, len: job.attributes };
         self.input = Part { block: 1, len: job.body };
-        (self.choice, self.largest, self.failure, self.refusal) = (Choice::Nothing, 0, None, None);
+        (self.given, self.joined, self.output) = (self.input, job.joined, None);
+        (self.choice, self.failure, self.refusal) = (Choice::Nothing, None, None);
     }
 
-    /// Makes the stage's output the next one's input, or gives the reason that it failed.
-    pub fn end_stage(
+    /// Makes the last output the input.
+    pub fn begin_stage(&mut self, steps: u32, guarded: bool) -> Checkpoint {
+        if self.given != self.input {
+            if self.given.block != self.input.block {
+                self.blocks.free(self.given);
+            }
+            (self.given, self.joined) = (self.input, false);
+        }
+        self.guarded = guarded;
+        Checkpoint { steps, attributes: self.attributes, input: self.given }
+    }
+
+    /// Settles what the function's output is, or gives the reason that it failed.
+    pub fn end_call(
         &mut self,
-        outcome: Result<()>,
+        called: Result<()>,
         time: Option<(StageId, Duration)>,
     ) -> Result<()> {
-        let (choice, output) = (std::mem::take(&mut self.choice), self.output.take());
-        let unused = match (choice, output) {
-            (Choice::Output, Some(output)) => Some(std::mem::replace(&mut self.input, output)),
-            (Choice::Input, _) => output,
-            _ => {
-                self.input.len = 0;
-                output
-            }
-        };
-        if let Some(part) = unused {
-            self.lent[part.block].busy = false;
-        }
-        match (self.failure.take(), self.refusal.take(), outcome) {
+        match (self.failure.take(), self.refusal.take(), called) {
             (Some(message), ..) => bail!(message),
             (None, Some(why), Err(error)) => bail!("{error}: {why}"),
-            (None, _, outcome) => outcome?,
+            (None, _, called) => called?,
         }
-        time.map_or(Ok(()), |(stage, time)| {
-            let timing = format!("{stage} {}", time.as_nanos());
-            self.push_entry(attributes::TIMING.as_bytes(), timing.as_bytes())
-        })
+        match (std::mem::take(&mut self.choice), self.output.take()) {
+            (Choice::Output, Some(output)) => self.set_input(output),
+            (choice, unused) => {
+                unused.into_iter().for_each(|unused| self.blocks.free(unused));
+                match choice {
+                    Choice::Input => drop(self.render()?),
+                    _ => self.input.len = 0,
+                }
+            }
+        }
+        // A long loop stops being timed before it runs out of room.
+        match time.filter(|_| self.attributes.len < attributes::MAX_SIZE / 2) {
+            Some((stage, time)) => self.push_entry(
+                attributes::TIMING.as_bytes(),
+                attributes::timing(stage, time).as_bytes(),
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Lists the elements of the input, which must be a JSON array.
+    pub fn split(&mut self) -> Result<Part> {
+        let elements = json::elements(self.render()?)?;
+        self.blocks.store(&elements)
+    }
+
+    /// Makes the output a JSON value.
+    pub fn quote(&mut self) -> Result<()> {
+        let mut value = Vec::new();
+        json::push_value(&mut value, self.input(), self.max_body())?;
+        if value == self.input() { Ok(()) } else { self.replace_input(&value) }
+    }
+
+    /// Notes why the stage failed, and goes back to the input that it was given.
+    pub fn give_up(&mut self, why: &anyhow::Error) {
+        let mut message = format!("{why:#}").replace('\0', " ");
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        // With the arena full, the node reports the failure without its message.
+        let _ = self.push_entry(attributes::ERROR.as_bytes(), message.as_bytes());
+        self.input = self.given;
     }
 
     /// Ends the job. From here on its blocks are the node's.
-    pub fn end(&mut self, outcome: Result<()>) -> Done {
-        if let Err(error) = &outcome {
-            let mut message = format!("{error:#}").replace('\0', " ");
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-            // With the arena full, the node reports the failure without its message.
-            let _ = self.push_entry(attributes::ERROR.as_bytes(), message.as_bytes());
-        }
-        Done {
-            failed: outcome.is_err(),
-            attributes: self.attributes,
-            body: self.input,
-            spares: self.lent.drain(..).skip(2).filter(|lent| lent.touched).count(),
-            largest: self.largest,
-            ..Done::default()
-        }
+    pub fn end(&mut self) -> Done {
+        self.joined = false;
+        Done { attributes: self.attributes, body: self.input, ..self.blocks.end() }
     }
 }
 
-/// Blocks.
 impl Event {
-    fn bytes(&self, part: Part) -> &[u8] {
-        self.lent.get(part.block).map_or(&[], |lent| self.arena.bytes(lent.block.prefix(part.len)))
+    fn parts(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+        let table = if self.joined { self.blocks.bytes(self.given) } else { &[] };
+        tables::parts(table).map(|(head, range)| {
+            (&*self.plan.stages[head].name, range.map(|range| self.blocks.arena.bytes(range)))
+        })
     }
 
-    fn bytes_mut(&mut self, part: Part) -> &mut [u8] {
-        let Some(lent) = self.lent.get(part.block) else { return &mut [] };
-        self.arena.bytes_mut(lent.block.prefix(part.len))
+    fn replace_input(&mut self, bytes: &[u8]) -> Result<()> {
+        self.blocks.store(bytes).map(|input| self.set_input(input))
     }
 
-    fn capacity(&self, part: Part) -> usize {
-        self.lent.get(part.block).map_or(0, |lent| lent.block.capacity())
+    fn set_input(&mut self, input: Part) {
+        let old = std::mem::replace(&mut self.input, input);
+        if old.block != self.given.block {
+            self.blocks.free(old);
+        }
     }
 
     fn output_len(&self) -> usize {
@@ -248,17 +306,17 @@ impl Event {
     }
 
     fn resize_output(&mut self, len: usize) -> Result<Part> {
-        let limit = show_size(self.max_body);
-        ensure!(len <= self.max_body, "the output is larger than `max_body`, which is {limit}");
+        let limit = show_size(self.max_body());
+        ensure!(len <= self.max_body(), "the output is larger than `max_body`, which is {limit}");
         let block = match self.output {
-            Some(output) if len <= self.capacity(output) => output.block,
+            Some(output) if len <= self.blocks.capacity(output) => output.block,
             old => {
-                let block = self.move_to_block(old, len)?;
-                old.into_iter().for_each(|old| self.lent[old.block].busy = false);
+                let block = self.blocks.take(len, old)?;
+                old.into_iter().for_each(|old| self.blocks.free(old));
                 block
             }
         };
-        self.largest = self.largest.max(len);
+        self.blocks.largest = self.blocks.largest.max(len);
         self.choice = Choice::Output;
         Ok(*self.output.insert(Part { block, len }))
     }
@@ -267,35 +325,12 @@ impl Event {
         self.entry.clear();
         attributes::push(&mut self.entry, key, value);
         let (start, len) = (self.attributes.len, self.attributes.len + self.entry.len());
-        if len > self.capacity(self.attributes) {
-            // The old block stays busy, as the function may hold pointers into it.
-            self.attributes.block = self.move_to_block(Some(self.attributes), len)?;
-            self.largest = self.largest.max(len);
+        if len > self.blocks.capacity(self.attributes) {
+            // The old block is not freed, as the function and the checkpoint may point into it.
+            self.attributes.block = self.blocks.take(len, Some(self.attributes))?;
         }
         self.attributes.len = len;
-        let block = self.lent[self.attributes.block].block;
-        self.arena.bytes_mut(block.prefix(len))[start..].copy_from_slice(&self.entry);
+        self.blocks.bytes_mut(self.attributes)[start..].copy_from_slice(&self.entry);
         Ok(())
-    }
-
-    /// Takes a block of at least `size` bytes, and copies `from` into it.
-    fn move_to_block(&mut self, from: Option<Part>, size: usize) -> Result<usize> {
-        ensure!(!self.lent.is_empty(), "there is no event outside the handler");
-        // The largest, as an output that is streamed may yet grow.
-        let free = (self.lent.iter().enumerate())
-            .filter(|(_, lent)| !lent.busy && lent.block.capacity() >= size)
-            .max_by_key(|(_, lent)| lent.block.capacity());
-        let index = free.map_or(self.lent.len(), |(index, _)| index);
-        if index == self.lent.len() {
-            let block = self.port.request(size.max(MIN_REQUEST));
-            let block = block.ok_or_else(|| anyhow!("the workflow's shared memory is full"))?;
-            self.lent.push(Lent { block, busy: true, touched: true });
-        }
-        let block = self.lent[index].block;
-        self.lent[index] = Lent { block, busy: true, touched: true };
-        if let Some(from) = from {
-            self.arena.copy(self.lent[from.block].block.prefix(from.len), block.prefix(0).start);
-        }
-        Ok(index)
     }
 }

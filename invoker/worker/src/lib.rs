@@ -1,10 +1,12 @@
 //! The process that runs user code, one event at a time. The node never does: a crash, a timeout
 //! and an upgrade all have the same remedy, which is to replace this process.
 
+mod blocks;
 mod command;
 mod dlf;
 mod elf;
 mod event;
+mod json;
 mod log;
 mod port;
 mod segment;
@@ -60,6 +62,6 @@ fn load(orders: Serve, node: &Socket) -> Result<Segment> {
         arena.lock_reserve();
         tactus_host::lock_stack();
     }
-    let event = Event::new(arena, port, orders.plan.max_body);
+    let event = Event::new(arena, port, orders.plan.clone());
     Segment::load(orders, port, Current(Box::leak(Box::new(Mutex::new(event)))))
 }

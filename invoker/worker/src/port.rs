@@ -51,8 +51,9 @@ impl Port {
     }
 
     pub fn finish(&self, done: Done) {
-        self.link.leave();
         self.link.reply(Reply::Done(done));
+        // Only now, so that a job which is in no stage is one whose input is still untouched.
+        self.link.leave();
         if done.service >= WAKE_UP {
             self.ring();
         }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tactus_host::{Linger, cpu_time};
-use tactus_model::{self as model, Plan, StageId, Step};
-use tactus_protocol::{Done, Job, Serve};
+use tactus_model::{self as model, Conditions, Next, Plan, StageId, Task, show_time};
+use tactus_protocol::{Done, Job, Outcome, Serve};
 
 use crate::event::Current;
 use crate::port::Port;
@@ -20,10 +20,30 @@ pub(crate) struct Setting<'a> {
     pub event: Current,
 }
 
+struct Loaded {
+    function: Box<dyn Function>,
+    /// If it has a choice of ways out.
+    conditions: Option<Conditions>,
+}
+
+/// A stage has failed.
+struct Fault {
+    why: anyhow::Error,
+    late: bool,
+}
+
+impl From<anyhow::Error> for Fault {
+    fn from(why: anyhow::Error) -> Self {
+        Self { why, late: false }
+    }
+}
+
 pub(crate) struct Segment {
     plan: Arc<Plan>,
-    first: StageId,
-    functions: Vec<Box<dyn Function>>,
+    /// In the order loaded.
+    stages: Vec<Loaded>,
+    /// By stage, its place among those.
+    places: Vec<Option<usize>>,
     port: &'static Port,
     linger: Option<Linger>,
     event: Current,
@@ -33,25 +53,27 @@ impl Segment {
     /// Loads every stage and runs its init hook.
     pub fn load(orders: Serve, port: &'static Port, event: Current) -> Result<Self> {
         let plan = orders.plan.clone();
-        let stages = plan.segments[orders.segment].stages.clone();
+        let places = vec![None; plan.stages.len()];
         // A real-time thread's yield gives nothing to ordinary ones, the caller among them. And
         // with more segments than spare cores, their workers would only take turns at waiting.
         let lingers =
             !orders.schedule.policy.is_realtime() && plan.segments.len() < orders.schedule.cores();
         let linger = lingers.then(|| Linger::under(&orders.schedule));
-        let mut segment =
-            Self { plan, first: stages.start, functions: Vec::new(), port, linger, event };
-        for id in stages {
+        let mut segment = Self { plan, stages: Vec::new(), places, port, linger, event };
+        for &id in &orders.plan.segments[orders.segment].stages {
             let stage = &orders.plan.stages[id];
             let setting = Setting { orders: &orders, id, stage, event };
             // So that the node can name the stage, even if it crashes or hangs.
-            port.link.enter(id);
+            port.link.enter(id, None);
+            let conditions =
+                stage.has_choice().then(|| Conditions::new(&stage.next)).transpose()?;
             let function = match &stage.function.value {
                 model::Function::Dlf(library) => dlf::load(library, &setting),
                 model::Function::Wasm(_) => wasm::load(&setting),
                 model::Function::Spawn(words) => spawn::load(words, &setting),
             };
-            segment.functions.push(function?);
+            segment.places[id] = Some(segment.stages.len());
+            segment.stages.push(Loaded { function: function?, conditions });
         }
         port.link.leave();
         Ok(segment)
@@ -71,32 +93,70 @@ impl Segment {
         }
     }
 
+    /// Goes from stage to stage until the event needs the engine, or another segment.
     fn run(&mut self, job: Job) -> Done {
         let began = Instant::now();
         self.event.lock().begin(job);
-        let mut stage = job.stage;
+        let (mut course, mut task) = (job.course, job.task);
         let outcome = loop {
-            self.port.link.enter(stage);
-            let entered = job.timed.then(Instant::now);
-            let outcome = self.functions[stage - self.first].call();
-            let time = entered.map(|entered| (stage, entered.elapsed()));
-            let outcome = self.event.lock().end_stage(outcome, time);
-            match self.plan.route(stage) {
-                Step::Stage(next) if outcome.is_ok() && self.holds(next) => stage = next,
-                _ => break outcome,
-            }
+            let is_guarded = self.plan.stages[course.stage].is_guarded();
+            let checkpoint = self.event.lock().begin_stage(course.steps, is_guarded);
+            self.port.link.enter(course.stage, is_guarded.then_some(checkpoint));
+            let rule = match self.visit(course.stage, task, job.timed) {
+                Ok(Outcome::Passed(rule)) if matches!(task, Task::Run | Task::Route) => rule,
+                Ok(outcome) => break outcome,
+                Err(Fault { why, late }) => {
+                    self.event.lock().give_up(&why);
+                    break Outcome::Failed { late, given: checkpoint.attributes.len };
+                }
+            };
+            let next = match course.route(&self.plan, rule) {
+                Some(&Next::Stage(next)) if self.places[next].is_some() => {
+                    course.step(&self.plan, next)
+                }
+                _ => None,
+            };
+            let Some(next) = next else { break Outcome::Passed(rule) };
+            (course, task) = (next, Task::Run);
         };
-        Done { stage, service: began.elapsed(), ..self.event.lock().end(outcome) }
+        let done = self.event.lock().end();
+        Done { stage: course.stage, steps: course.steps, outcome, service: began.elapsed(), ..done }
     }
 
-    fn holds(&self, stage: StageId) -> bool {
-        (self.first..self.first + self.functions.len()).contains(&stage)
+    fn visit(&mut self, id: StageId, task: Task, timed: bool) -> Result<Outcome, Fault> {
+        let stage = &self.plan.stages[id];
+        let place = self.places[id].expect("the node sends a segment only its own stages");
+        let Loaded { function, conditions } = &mut self.stages[place];
+        match task {
+            Task::Run if stage.each => return Ok(Outcome::Split(self.event.lock().split()?)),
+            Task::Render => return Ok(self.event.lock().render().map(|_| Outcome::default())?),
+            Task::Route => {}
+            Task::Run | Task::Element => {
+                let entered = (timed || stage.timeout.is_some()).then(Instant::now);
+                let called = function.call();
+                let took = entered.map(|entered| entered.elapsed());
+                // The node may be about to kill this worker for it, so it must begin no other stage.
+                if let Some(limit) = stage.timeout.filter(|&limit| took >= Some(limit)) {
+                    let why = anyhow!("the stage passed its timeout of {}", show_time(limit));
+                    return Err(Fault { why, late: true });
+                }
+                let mut event = self.event.lock();
+                event.end_call(called, took.filter(|_| timed).map(|took| (id, took)))?;
+                if task == Task::Element {
+                    return Ok(event.quote().map(|()| Outcome::default())?);
+                }
+            }
+        }
+        let Some(conditions) = conditions else { return Ok(Outcome::default()) };
+        let event = self.event.lock();
+        let rule = conditions.choose(event.input(), event.attributes());
+        Ok(Outcome::Passed(rule.map_err(anyhow::Error::msg)?))
     }
 }
 
 /// Every stage whose init hook ran gets its stop hook, even if a later one failed to load.
 impl Drop for Segment {
     fn drop(&mut self) {
-        self.functions.iter_mut().rev().for_each(|function| function.stop());
+        self.stages.iter_mut().rev().for_each(|stage| stage.function.stop());
     }
 }

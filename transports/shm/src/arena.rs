@@ -1,15 +1,16 @@
 //! The node's side of an arena: it alone allocates, and a [`Buffer`] owns each block in use.
 
 use std::cell::{Cell, RefCell};
-use std::ops::{Deref, Range};
+use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::allocator::{Allocator, Block};
+use crate::allocator::Allocator;
+use crate::buffer::Buffer;
 use crate::mapping::{LOCKED_RESERVE, Mapping};
 
 /// The bytes of each block size that stay in memory however long the arena is idle.
@@ -17,16 +18,16 @@ const RESERVE: usize = 16 << 10;
 
 /// The memory that holds the bodies of one workflow. It belongs to one thread.
 #[derive(Clone)]
-pub struct Arena(Rc<Inner>);
+pub struct Arena(pub(crate) Rc<Inner>);
 
-struct Inner {
-    mapping: Arc<Mapping>,
+pub(crate) struct Inner {
+    pub mapping: Arc<Mapping>,
     file: OwnedFd,
-    allocator: RefCell<Allocator>,
+    pub allocator: RefCell<Allocator>,
     /// The bytes that its buffers hold.
-    filled: Cell<usize>,
+    pub filled: Cell<usize>,
     /// The same, over all the arenas that share it.
-    tally: Rc<Cell<usize>>,
+    pub tally: Rc<Cell<usize>>,
     /// The bytes at its start that are never given back.
     locked: Cell<usize>,
 }
@@ -65,7 +66,13 @@ impl Arena {
             allocator.flush(|range| self.release(range));
             allocator.allocate(capacity)
         })?;
-        Some(Buffer { arena: self.clone(), block, len: 0 })
+        Some(Buffer::new(self.clone(), block))
+    }
+
+    /// A copy of `bytes`, with room for `slack` more, unless the arena is full.
+    pub fn copy(&self, bytes: &[u8], slack: usize) -> Option<Buffer> {
+        let mut buffer = self.allocate(bytes.len() + slack)?;
+        buffer.append(bytes).then_some(buffer)
     }
 
     /// The bytes of address space in its buffers' blocks.
@@ -96,84 +103,6 @@ impl AsFd for Arena {
     }
 }
 
-/// Bytes in an arena. Dropping it frees its block, so whoever lends the block to a worker keeps
-/// the buffer until that worker has answered or is dead.
-pub struct Buffer {
-    arena: Arena,
-    block: Block,
-    len: usize,
-}
-
-impl Buffer {
-    /// Where it is.
-    pub fn block(&self) -> Block {
-        self.block
-    }
-
-    /// Appends `bytes`, unless they do not fit in the block.
-    #[must_use]
-    pub fn append(&mut self, bytes: &[u8]) -> bool {
-        let fits = bytes.len() <= self.block.capacity() - self.len;
-        if fits {
-            self.arena.0.mapping.fill(self.block.prefix(self.len).end, bytes);
-            self.set_len(self.len + bytes.len());
-        }
-        fits
-    }
-
-    /// Takes a worker's word that it wrote `len` bytes, if the block can hold that many.
-    pub fn with_len(mut self, len: usize) -> Option<Self> {
-        self.set_len((len <= self.block.capacity()).then_some(len)?);
-        Some(self)
-    }
-
-    fn set_len(&mut self, len: usize) {
-        for count in [&self.arena.0.filled, &*self.arena.0.tally] {
-            count.set(count.get() + len - self.len);
-        }
-        self.len = len;
-    }
-
-    /// Its bytes for another thread. They are right for as long as this buffer is kept unchanged.
-    pub fn view(&self) -> View {
-        View { mapping: self.arena.0.mapping.clone(), range: self.block.prefix(self.len) }
-    }
-}
-
-impl Deref for Buffer {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        self.arena.0.mapping.bytes(self.block.prefix(self.len))
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.set_len(0);
-        self.arena.0.allocator.borrow_mut().free(self.block);
-    }
-}
-
-impl fmt::Debug for Buffer {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} bytes in {:?}", self.len, self.block)
-    }
-}
-
-/// A [`Buffer`]'s bytes, on any thread.
-#[derive(Debug)]
-pub struct View {
-    mapping: Arc<Mapping>,
-    range: Range<usize>,
-}
-
-impl AsRef<[u8]> for View {
-    fn as_ref(&self) -> &[u8] {
-        self.mapping.bytes(self.range.clone())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -187,6 +116,21 @@ mod tests {
         Mapping::open(&arena).unwrap().bytes_mut(buffer.block().prefix(3))[1] = b'!';
         assert_eq!(&*buffer, b"a!c");
         assert!(buffer.with_len(257).is_none());
+        assert_eq!((arena.used(), arena.filled()), (0, 0));
+    }
+
+    #[test]
+    fn a_block_lasts_until_all_that_share_it_are_gone() {
+        let arena = Arena::new(1 << 20, Rc::default()).unwrap();
+        let mut buffer = arena.copy(b"abcdef", 0).unwrap();
+        let mut part = buffer.share(1..5).unwrap();
+        assert!(part.share(0..5).is_none() && !buffer.append(b"g"));
+        assert_eq!(&*part.share(1..3).unwrap(), b"cd");
+        assert_eq!((buffer.shared_from(), part.shared_from()), (Some(0), Some(1)));
+        assert!(part.with_len(5).is_none());
+        assert_eq!((buffer.shared_from(), arena.filled()), (None, 6));
+        assert!(buffer.extend(&[b'!'; 300]) && buffer.starts_with(b"abcdef!"));
+        drop(buffer);
         assert_eq!((arena.used(), arena.filled()), (0, 0));
     }
 

@@ -8,12 +8,14 @@
 mod allocator;
 mod arena;
 mod bell;
+mod buffer;
 mod mapping;
 mod ring;
 
 pub use allocator::Block;
-pub use arena::{Arena, Buffer, View};
+pub use arena::Arena;
 pub use bell::Bell;
+pub use buffer::{Buffer, View};
 pub use mapping::{Atomics, Mapping, Shared};
 pub use ring::Ring;
 

@@ -2,44 +2,52 @@
 
 use std::time::Instant;
 
-use hyper::header::HeaderValue;
-use hyper::{Request, Response};
-use tactus_model::RunId;
+use hyper::http::request::Parts;
+use hyper::{Response, StatusCode};
+use tactus_engine::Submission;
+use tactus_model::{Problem, RunId};
+use tactus_mom::Key;
 
 use super::reply::{self, Payload};
 use super::{Source, request};
 use crate::Workflow;
 
+/// Runs the event while the caller waits.
 pub(super) async fn invoke(
     workflow: &impl Workflow,
-    request: Request<impl Source>,
+    head: Parts,
+    mut body: impl Source,
+    key: Option<Key>,
 ) -> Response<Payload> {
     let (plan, run) = (workflow.plan(), RunId::new(rand::random()));
-    let (head, mut body) = request.into_parts();
-    let (event, deadline) = match request::read(&head, &mut body, run, workflow).await {
-        Ok(read) => read,
-        Err(problem) => {
-            request::discard(body);
-            return reply::problem(&problem);
-        }
+    let read = async {
+        workflow.screen().map_err(|failure| failure.refusal())?;
+        let deadline = request::deadline(&head)?;
+        Ok::<_, Problem>(Submission {
+            event: request::read(&head, &mut body, run, workflow).await?,
+            deadline,
+            key,
+        })
     };
-    let traced = head.headers.contains_key(request::TRACE).then(Instant::now);
+    let submission = match read.await {
+        Ok(submission) => submission,
+        Err(problem) => return request::refuse(body, &problem),
+    };
+    let traced = submission.event.timed.then(Instant::now);
     // Hyper reuses its read buffer once nothing points into it.
     drop((head, body));
-    let from_request = event.attributes.len();
-    let result = workflow.submit(run, event, deadline).await;
-    let split =
-        traced.zip(result.as_ref().ok()).map(|(began, output)| output.split(began.elapsed()));
+    // What came from the caller shapes nothing: the type of a request says nothing of its answer's.
+    let from_request = submission.event.attributes.len();
+    let (mut split, result) = (None, workflow.submit(run, submission).await);
+    let response = result.and_then(|output| {
+        let Some(output) = output else { return Ok(reply::empty(StatusCode::NO_CONTENT)) };
+        split = traced.map(|began| output.split(began.elapsed()));
+        // A private copy, so that no worker can change a header after it was checked.
+        let set_by_stages = output.attributes.get(from_request..).unwrap_or_default().to_vec();
+        reply::success(Payload::Arena { buffer: output.body, sent: 0 }, &set_by_stages)
+    });
     let mut response =
-        result.and_then(|output| reply::success(output, from_request)).unwrap_or_else(|failure| {
-            let mut problem = reply::explain(&failure);
-            problem.stage = failure.stage.map(|stage| plan.stages[stage].name.clone());
-            problem.run = Some(run.to_string());
-            reply::problem(&problem)
-        });
+        response.unwrap_or_else(|failure| reply::problem(&failure.problem(plan, run)));
     response.headers_mut().extend(split.and_then(|split| reply::timing(&split, plan)));
-    if let Ok(run) = HeaderValue::from_bytes(run.as_bytes()) {
-        response.headers_mut().insert(reply::RUN, run);
-    }
-    response
+    reply::of_run(response, run)
 }

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::{Request, Response, StatusCode};
 use tactus_model::Problem;
-use tactus_shm::View;
+
 use tokio::sync::{mpsc, oneshot};
 
 use super::reply::Payload;
 use super::routes::{Reach, Routes};
 use super::{BoxError, Source};
-use crate::Workflow;
+use crate::{Workflow, lend};
 
 /// The requests that may wait for a loop to look at them. Senders wait beyond that.
 const DEPTH: usize = 256;
@@ -59,34 +59,14 @@ impl Inbox {
     }
 }
 
-/// An output that another thread is sending. Dropping it lets the owner free the buffer.
-struct Loan {
-    view: View,
-    _receipt: oneshot::Sender<()>,
-}
-
-impl AsRef<[u8]> for Loan {
-    fn as_ref(&self) -> &[u8] {
-        self.view.as_ref()
-    }
-}
-
 async fn answer<W: Workflow>(Letter { request, mut reply }: Letter, routes: Rc<Routes<W>>) {
     let (head, payload) = tokio::select! {
         response = routes.answer(request, Reach::EveryClass) => response.into_parts(),
         () = reply.closed() => return,
     };
-    let (receipt, returned) = oneshot::channel();
-    let body = match &payload {
-        Payload::Arena { buffer, .. } => {
-            Bytes::from_owner(Loan { view: buffer.view(), _receipt: receipt })
-        }
-        Payload::Bytes(bytes) => {
-            drop(receipt);
-            bytes.clone()
-        }
+    let body = match payload {
+        Payload::Arena { buffer, .. } => lend(buffer),
+        Payload::Bytes(bytes) => bytes,
     };
     drop(reply.send(Response::from_parts(head, body)));
-    let _ = returned.await;
-    drop(payload);
 }

@@ -1,4 +1,4 @@
-//! The HTTP trigger: `/invoke/NAME`, over HTTP/1.1 and HTTP/2.
+//! The HTTP trigger: `/invoke/NAME` and `/runs/ID`, over HTTP/1.1 and HTTP/2.
 
 mod invoke;
 mod mailbox;
@@ -6,6 +6,7 @@ mod reply;
 mod request;
 mod routes;
 mod server;
+mod stored;
 
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub use routes::{Reach, Route, Routes};

@@ -5,12 +5,11 @@ use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 use tactus_model::attributes::{self, ReplyPart};
-use tactus_model::{Cause, Failure, Plan, Problem};
-use tactus_mom::Event;
+use tactus_model::{Cause, Failure, Plan, Problem, RunId};
 use tactus_shm::Buffer;
 use tactus_telemetry::Split;
 
-pub(super) const RUN: HeaderName = HeaderName::from_static("tactus-run");
+const RUN: HeaderName = HeaderName::from_static("tactus-run");
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 
 pub(super) enum Payload {
@@ -38,15 +37,12 @@ impl Buf for Payload {
     }
 }
 
-/// The first `from_request` bytes of the attributes came from the caller, and shape nothing: the
-/// type of a request says nothing about the type of its answer.
-pub(super) fn success(output: Event, from_request: usize) -> Result<Response<Payload>, Failure> {
-    let mut response = Response::new(Payload::Arena { buffer: output.body, sent: 0 });
+/// An output, shaped by the attributes that the stages set.
+pub(super) fn success(body: Payload, set_by_stages: &[u8]) -> Result<Response<Payload>, Failure> {
+    let mut response = Response::new(body);
     let bytes = HeaderValue::from_static("application/octet-stream");
     response.headers_mut().insert(header::CONTENT_TYPE, bytes);
-    // A private copy, so that no worker can change a header after it was checked.
-    let set_by_stages = output.attributes.get(from_request..).unwrap_or_default().to_vec();
-    for (key, value) in attributes::entries(&set_by_stages) {
+    for (key, value) in attributes::entries(set_by_stages) {
         apply(&mut response, key, value).map_err(|why| {
             let detail =
                 format!("cannot set the attribute {:?}: {why}", String::from_utf8_lossy(key));
@@ -94,17 +90,17 @@ pub(super) fn frame(mut response: Response<Payload>, only_head: bool) -> Respons
     response.map(|body| if only_head || bodiless { Full::default() } else { Full::new(body) })
 }
 
-pub(super) fn explain(failure: &Failure) -> Problem {
-    let status = match failure.cause {
-        Cause::Busy { retry_after } => {
-            let problem = Problem::new(StatusCode::TOO_MANY_REQUESTS, &failure.detail);
-            return Problem { retry_after: Some(retry_after), ..problem };
-        }
-        Cause::Failed => StatusCode::BAD_GATEWAY,
-        Cause::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        Cause::TimedOut => StatusCode::GATEWAY_TIMEOUT,
-    };
-    Problem::new(status, &failure.detail)
+pub(super) fn empty(status: StatusCode) -> Response<Payload> {
+    let mut response = Response::new(Payload::Bytes(Bytes::new()));
+    *response.status_mut() = status;
+    response
+}
+
+pub(super) fn of_run(mut response: Response<Payload>, run: RunId) -> Response<Payload> {
+    if let Ok(run) = HeaderValue::from_bytes(run.as_bytes()) {
+        response.headers_mut().insert(RUN, run);
+    }
+    response
 }
 
 pub(super) fn problem(problem: &Problem) -> Response<Payload> {

@@ -6,21 +6,21 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::StatusCode;
 use hyper::body::Frame;
 use hyper::header::{self, HeaderName};
 use hyper::http::request::Parts;
+use hyper::{Response, StatusCode};
 use tactus_model::{Failure, Problem, RunId, attributes, parse_time, show_size, show_time};
 use tactus_mom::Event;
 use tactus_shm::Buffer;
 use tokio::time::timeout;
 
 use super::Source;
-use super::reply::explain;
+use super::reply::{self, Payload};
 use crate::Workflow;
 
 /// Asks for the time of each stage.
-pub(super) const TRACE: HeaderName = HeaderName::from_static("tactus-trace");
+const TRACE: HeaderName = HeaderName::from_static("tactus-trace");
 /// Gives one run a deadline of its own.
 const DEADLINE: HeaderName = HeaderName::from_static("tactus-deadline");
 /// How long a client may send nothing in the middle of a body.
@@ -29,8 +29,13 @@ const STALL: Duration = Duration::from_secs(30);
 const DISCARD: Duration = Duration::from_secs(5);
 /// A body that usually comes in the packet of its head.
 const SMALL: u64 = 1024;
-/// Room for the attributes that stages usually set.
-const SLACK: usize = 256;
+/// The most bytes in either kind of key.
+const MAX_KEY: usize = 256;
+
+/// Each with its name as people write it.
+pub(super) const KEY: (HeaderName, &str) = (HeaderName::from_static("tactus-key"), "Tactus-Key");
+pub(super) const IDEMPOTENCY_KEY: (HeaderName, &str) =
+    (HeaderName::from_static("idempotency-key"), "Idempotency-Key");
 
 /// `/invoke/NAME/rest` as the name and `/rest`.
 pub(super) fn split_path(path: &str) -> Option<(&str, &str)> {
@@ -38,30 +43,43 @@ pub(super) fn split_path(path: &str) -> Option<(&str, &str)> {
     Some(target.find('/').map_or((target, "/"), |slash| target.split_at(slash)))
 }
 
+pub(super) fn deadline(head: &Parts) -> Result<Option<Duration>, Problem> {
+    let wrong = || {
+        Problem::new(
+            StatusCode::BAD_REQUEST,
+            "Tactus-Deadline is a time with its unit, such as 5ms",
+        )
+    };
+    let value = head.headers.get(DEADLINE);
+    value.map(|value| value.to_str().ok().and_then(parse_time).ok_or_else(wrong)).transpose()
+}
+
+pub(super) fn key<'a>(
+    head: &'a Parts,
+    (name, shown): (HeaderName, &str),
+) -> Result<Option<&'a str>, Problem> {
+    let mut values = head.headers.get_all(name).into_iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    let text = str::from_utf8(value.as_bytes()).ok();
+    let text = text.filter(|text| (1..=MAX_KEY).contains(&text.len()) && values.next().is_none());
+    let detail = || format!("{shown} is given once, as 1 to {MAX_KEY} bytes of UTF-8 text");
+    text.map(Some).ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, detail()))
+}
+
 pub(super) async fn read(
     head: &Parts,
     body: &mut impl Source,
     run: RunId,
     workflow: &impl Workflow,
-) -> Result<(Event, Option<Duration>), Problem> {
-    workflow.screen().map_err(|failure| explain(&failure))?;
-    let deadline = head.headers.get(DEADLINE).map(|value| {
-        let detail = "Tactus-Deadline is a time with its unit, such as 5ms";
-        value
-            .to_str()
-            .ok()
-            .and_then(parse_time)
-            .ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, detail))
-    });
-    let deadline = deadline.transpose()?;
+) -> Result<Event, Problem> {
     let encoded = encode(head, run, &workflow.plan().name);
     if encoded.len() > attributes::MAX_SIZE {
         let detail = format!("the path and headers are over {}", show_size(attributes::MAX_SIZE));
         return Err(Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail));
     }
     let body = read_body(body, workflow).await?;
-    let attributes = with_room(workflow, || workflow.admission().attach(&encoded, SLACK))?;
-    Ok((Event::new(attributes, body, head.headers.contains_key(TRACE)), deadline))
+    let attributes = with_room(workflow, || workflow.admission().attach(&encoded))?;
+    Ok(Event::new(attributes, body, head.headers.contains_key(TRACE)))
 }
 
 fn with_room<T>(
@@ -71,7 +89,7 @@ fn with_room<T>(
     loop {
         match attempt() {
             Err(_) if workflow.make_room() => {}
-            result => return result.map_err(|failure| explain(&failure)),
+            result => return result.map_err(|failure| failure.refusal()),
         }
     }
 }
@@ -114,6 +132,11 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
 /// The next frame, if it has come already. That is the usual case, and needs no timer.
 fn at_hand<B: Source>(body: &mut B) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
     Pin::new(body).poll_frame(&mut Context::from_waker(Waker::noop()))
+}
+
+pub(super) fn refuse(body: impl Source, why: &Problem) -> Response<Payload> {
+    discard(body);
+    reply::problem(why)
 }
 
 /// Reads and drops the rest of a body. Closing a socket on unread bytes resets it, and a client
@@ -162,6 +185,9 @@ fn encode(head: &Parts, run: RunId, workflow: &str) -> Vec<u8> {
             entry.extend_from_slice(value.as_bytes());
         }
         push(&entry[..key_len], &entry[key_len..]);
+        if name == KEY.0 {
+            push(attributes::KEY.as_bytes(), &entry[key_len..]);
+        }
     }
     encoded
 }

@@ -3,19 +3,24 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use hyper::{Request, Response, StatusCode};
 use tactus_model::Problem;
+use tactus_mom::Key;
+use tactus_mom::backend::Backend;
 
 use super::mailbox::Mailbox;
 use super::reply::{Payload, problem};
-use super::{Source, invoke, request};
-use crate::Workflow;
+use super::{Source, invoke, request, stored};
+use crate::{Versions, Workflow};
+
+const RUNS: &str = "/runs/";
 
 /// Where a workflow is served.
 pub enum Route<W> {
     /// On this loop.
-    Here(Rc<W>),
+    Here(Rc<Versions<W>>),
     /// On the loop of another class.
     Elsewhere(Mailbox),
     /// Nowhere, for this reason.
@@ -32,18 +37,20 @@ pub enum Reach {
 }
 
 /// One loop's table of workflows.
-pub struct Routes<W>(RefCell<BTreeMap<String, Route<W>>>);
-
-impl<W> Default for Routes<W> {
-    fn default() -> Self {
-        Self(RefCell::default())
-    }
+pub struct Routes<W> {
+    table: RefCell<BTreeMap<String, Route<W>>>,
+    backend: Arc<dyn Backend>,
 }
 
 impl<W: Workflow> Routes<W> {
+    /// With none. Async runs are stored in `backend`.
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self { table: RefCell::default(), backend }
+    }
+
     /// Changes where new requests for `name` go. Those in progress keep the version they found.
     pub fn set(&self, name: String, route: Option<Route<W>>) {
-        let mut routes = self.0.borrow_mut();
+        let mut routes = self.table.borrow_mut();
         match route {
             Some(route) => routes.insert(name, route),
             None => routes.remove(&name),
@@ -58,13 +65,37 @@ impl<W: Workflow> Routes<W> {
         if request.uri().path() == "/healthz" {
             return Response::new(Payload::Bytes("ok\n".into()));
         }
-        match self.find(request.uri().path(), reach) {
-            Ok(Found::Here(workflow)) => invoke::invoke(&*workflow, request).await,
-            Ok(Found::Elsewhere(mailbox)) => mailbox.forward(request).await.map(Payload::Bytes),
-            Err(why) => {
-                request::discard(request.into_body());
-                problem(&why)
+        if request.uri().path().starts_with(RUNS) {
+            let (head, body) = request.into_parts();
+            request::discard(body);
+            let shown = Box::pin(stored::show(
+                &*self.backend,
+                &head.method,
+                &head.uri.path()[RUNS.len()..],
+            ));
+            return shown.await.unwrap_or_else(|why| problem(&why));
+        }
+        let versions = match self.find(request.uri().path(), reach) {
+            Ok(Found::Here(versions)) => versions,
+            Ok(Found::Elsewhere(mailbox)) => {
+                return mailbox.forward(request).await.map(Payload::Bytes);
             }
+            Err(why) => return request::refuse(request.into_body(), &why),
+        };
+        let (head, body) = request.into_parts();
+        let key = match request::key(&head, request::KEY) {
+            Ok(key) => key.map(|key| Key::new(key.as_bytes())),
+            Err(why) => return request::refuse(body, &why),
+        };
+        let is_async = stored::is_preferred(&head);
+        // A stored event's version is chosen when it runs.
+        let workflow = if is_async { versions.stable() } else { versions.pick(key) }.clone();
+        drop(versions);
+        if is_async {
+            // Boxed, so that every other request's future need not have room for this one.
+            Box::pin(stored::accept(&*workflow, &*self.backend, head, body)).await
+        } else {
+            invoke::invoke(&*workflow, head, body, key).await
         }
     }
 
@@ -73,8 +104,8 @@ impl<W: Workflow> Routes<W> {
         let Some((name, _)) = request::split_path(path) else {
             return Err(not_found("a workflow is invoked at /invoke/NAME".into()));
         };
-        match self.0.borrow().get(name) {
-            Some(Route::Here(workflow)) => Ok(Found::Here(workflow.clone())),
+        match self.table.borrow().get(name) {
+            Some(Route::Here(versions)) => Ok(Found::Here(versions.clone())),
             Some(Route::Elsewhere(_)) if reach == Reach::OwnClass => {
                 Err(not_found(format!("`{name}` is not of the class that this port serves")))
             }
@@ -88,6 +119,6 @@ impl<W: Workflow> Routes<W> {
 }
 
 enum Found<W> {
-    Here(Rc<W>),
+    Here(Rc<Versions<W>>),
     Elsewhere(Mailbox),
 }

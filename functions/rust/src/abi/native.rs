@@ -22,6 +22,7 @@ struct Calls {
     get: unsafe extern "C" fn(*mut c_void, *const u8, usize) -> *const c_char,
     set: unsafe extern "C" fn(*mut c_void, *const u8, usize, *const u8, usize),
     fail: unsafe extern "C" fn(*mut c_void, *const u8, usize),
+    part: unsafe extern "C" fn(*mut c_void, *const u8, usize, *mut usize) -> *const u8,
 }
 
 #[doc(hidden)]
@@ -62,6 +63,14 @@ impl Call {
         unsafe { self.input_until_edit() }
     }
 
+    pub fn part(&self, name: &str) -> Option<&[u8]> {
+        let mut len = 0;
+        // SAFETY: the event is live, and the name goes with its length.
+        let start = unsafe { (self.calls.part)(self.event, name.as_ptr(), name.len(), &mut len) };
+        // SAFETY: anything but null is `len` bytes that nothing writes to while the event lasts.
+        (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, len) })
+    }
+
     pub fn buffer(&mut self) -> Buffer<'_> {
         Buffer(self)
     }
@@ -92,7 +101,6 @@ impl Call {
         if len == 0 {
             return &mut [];
         }
-        assert!(!start.is_null(), "no room for a writable copy of the input");
         // SAFETY: the worker gave `len` writable bytes, and `&mut self` ended every other view.
         unsafe { slice::from_raw_parts_mut(start, len) }
     }

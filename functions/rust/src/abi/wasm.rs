@@ -20,6 +20,8 @@ mod host {
         pub fn get(key: *const u8, key_len: usize, to: *mut u8, room: usize) -> i32;
         pub fn set(key: *const u8, key_len: usize, value: *const u8, len: usize);
         pub fn fail(message: *const u8, len: usize);
+        pub safe fn size() -> usize;
+        pub fn part(name: *const u8, name_len: usize, to: *mut u8, room: usize) -> i32;
     }
 
     #[repr(C)]
@@ -51,7 +53,7 @@ macro_rules! __export_handle {
 ///
 /// # Safety
 ///
-/// The worker is waiting on an event whose body is `input_len` bytes long.
+/// The worker is waiting on an event whose body is `input_len` bytes long, unless that is -1.
 pub unsafe fn enter(input_len: usize, max_body: usize, run: fn(&mut Event) -> i32) -> i32 {
     let mut event = Event(Call {
         input: Input { len: input_len, bytes: OnceCell::new(), edited: false },
@@ -91,11 +93,12 @@ struct Answer {
 impl Input {
     fn bytes(&self) -> &[u8] {
         self.bytes.get_or_init(|| {
-            let mut bytes = Vec::with_capacity(self.len);
+            let len = if self.len == usize::MAX { host::size() } else { self.len };
+            let mut bytes = Vec::with_capacity(len);
             // SAFETY: `read` writes the whole body, which is `len` bytes, and there is room.
             unsafe {
                 host::read(bytes.as_mut_ptr());
-                bytes.set_len(self.len);
+                bytes.set_len(len);
             }
             bytes
         })
@@ -127,12 +130,11 @@ impl Call {
     }
 
     pub fn get(&self, key: &str) -> Option<String> {
-        // SAFETY: the key goes with its length, and with no room nothing is written.
-        let len = unsafe { host::get(key.as_ptr(), key.len(), ptr::null_mut(), 0) };
-        let mut value = vec![0; usize::try_from(len).ok()?];
-        // SAFETY: both buffers go with their lengths.
-        unsafe { host::get(key.as_ptr(), key.len(), value.as_mut_ptr(), value.len()) };
-        String::from_utf8(value).ok()
+        String::from_utf8(fetch(host::get, key)?).ok()
+    }
+
+    pub fn part(&self, name: &str) -> Option<Vec<u8>> {
+        fetch(host::part, name)
     }
 
     pub fn set(&self, key: &str, value: &str) {
@@ -173,6 +175,19 @@ impl Buffer<'_> {
         self.0.is_input = false;
         Some(&mut self.0.bytes)
     }
+}
+
+/// Asks the host's `get` or `part` for a value's length, and then for the value.
+fn fetch(
+    ask: unsafe extern "C" fn(*const u8, usize, *mut u8, usize) -> i32,
+    key: &str,
+) -> Option<Vec<u8>> {
+    // SAFETY: the key goes with its length, and with no room nothing is written.
+    let len = unsafe { ask(key.as_ptr(), key.len(), ptr::null_mut(), 0) };
+    let mut value = vec![0; usize::try_from(len).ok()?];
+    // SAFETY: both buffers go with their lengths.
+    unsafe { ask(key.as_ptr(), key.len(), value.as_mut_ptr(), value.len()) };
+    Some(value)
 }
 
 fn fail(message: &str) {

@@ -53,6 +53,7 @@ pub(crate) fn load(words: &[String], setting: &Setting) -> Result<Box<dyn Functi
 impl Function for Spawn {
     fn call(&mut self) -> Result<()> {
         let mut event = self.event.lock();
+        event.render()?;
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).current_dir(&self.folder).process_group(0);
         command.env_clear().envs(command::environment(&event, &self.env));

@@ -13,6 +13,8 @@ pub(super) struct Handler {
     blueprint: Blueprint,
     /// None after a trap, which may have left the instance's heap and stack in any state.
     warm: Option<Warm>,
+    /// Whether it can take a join's parts as they are, and so may never need them as JSON.
+    takes_parts: bool,
 }
 
 struct Warm {
@@ -42,7 +44,11 @@ impl Warm {
 
 impl Handler {
     pub fn new(blueprint: Blueprint) -> Result<Self> {
-        Ok(Self { warm: Some(Warm::new(&blueprint)?), blueprint })
+        let takes_parts = blueprint
+            .module
+            .imports()
+            .any(|import| (import.module(), import.name()) == ("tactus", "part"));
+        Ok(Self { warm: Some(Warm::new(&blueprint)?), takes_parts, blueprint })
     }
 }
 
@@ -52,8 +58,10 @@ impl Function for Handler {
             Some(warm) => warm,
             cold => cold.insert(Warm::new(&self.blueprint)?),
         };
-        let event = self.blueprint.world.event.lock();
-        let (len, max_body) = (event.input().len() as u32, event.max_body() as u32);
+        let mut event = self.blueprint.world.event.lock();
+        let is_unknown = self.takes_parts && event.is_unrendered();
+        let len = if is_unknown { u32::MAX } else { event.render()?.len() as u32 };
+        let max_body = event.max_body() as u32;
         drop(event);
         let status = handle.call(&mut guest.store, len, max_body);
         guest.wasi().log.flush();
@@ -89,6 +97,8 @@ pub(super) fn import(
         "get" => F::new_typed_with_env(store, env, get),
         "set" => F::new_typed_with_env(store, env, set),
         "fail" => F::new_typed_with_env(store, env, fail),
+        "size" => F::new_typed_with_env(store, env, size),
+        "part" => F::new_typed_with_env(store, env, part),
         _ => return None,
     })
 }
@@ -104,7 +114,11 @@ fn on_event<T>(
 }
 
 fn read(env: Env, to: u32) -> Result<(), Halt> {
-    on_event(env, |event, memory| memory.put(to, event.input()))
+    on_event(env, |event, memory| memory.put(to, event.render()?))
+}
+
+fn size(env: Env) -> Result<u32, Halt> {
+    on_event(env, |event, _| Ok(event.render()?.len() as u32))
 }
 
 fn write(env: Env, from: u32, len: u32) -> Result<(), Halt> {
@@ -115,13 +129,21 @@ fn forward(env: Env) {
     env.data().wasi.event().forward();
 }
 
-/// Copies as much of the value as fits, and returns its whole length, or -1.
 fn get(env: Env, key: u32, key_len: u32, to: u32, room: u32) -> Result<i32, Halt> {
+    on_event(env, |event, memory| hand_over(event.get(memory.get(key, key_len)?), memory, to, room))
+}
+
+fn part(env: Env, name: u32, name_len: u32, to: u32, room: u32) -> Result<i32, Halt> {
     on_event(env, |event, memory| {
-        let Some(value) = event.get(memory.get(key, key_len)?) else { return Ok(-1) };
-        memory.put(to, &value[..value.len().min(room as usize)])?;
-        Ok(value.len() as i32)
+        hand_over(event.part(memory.get(name, name_len)?), memory, to, room)
     })
+}
+
+/// Copies as much of `value` as fits, and returns its whole length, or -1.
+fn hand_over(value: Option<&[u8]>, memory: &mut Memory, to: u32, room: u32) -> Result<i32, Fault> {
+    let Some(value) = value else { return Ok(-1) };
+    memory.put(to, &value[..value.len().min(room as usize)])?;
+    Ok(value.len() as i32)
 }
 
 fn set(env: Env, key: u32, key_len: u32, value: u32, len: u32) -> Result<(), Halt> {

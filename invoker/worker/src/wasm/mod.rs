@@ -44,6 +44,7 @@ struct Command(Blueprint);
 
 impl Function for Command {
     fn call(&mut self) -> Result<()> {
+        self.0.world.event.lock().render()?;
         let mut guest = Guest::new(&self.0, Role::Command)?;
         let start = guest.function::<(), ()>("_start")?;
         let outcome = start.call(&mut guest.store);

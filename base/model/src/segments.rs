@@ -1,0 +1,101 @@
+//! Which stages share a process.
+
+use crate::plan::{Function, Next, Segment, Stage, StageId};
+
+/// Walks the graph from the first stage, and puts each stage in the segment of the one that first
+/// leads to it, where their needs allow. It also returns the first stage that nothing leads to.
+///
+/// Every branch but the first starts a segment, so that branches need not wait for a pool to grow
+/// before they run at once.
+pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
+    let (mut segments, mut reached) = (Vec::<Segment>::new(), vec![false; stages.len()]);
+    let mut ahead: Vec<(StageId, Option<usize>)> = vec![(0, None)];
+    while let Some((id, neighbour)) = ahead.pop() {
+        if std::mem::replace(&mut reached[id], true) {
+            continue;
+        }
+        let stage = &mut stages[id];
+        // A library reads the process's environment; the other kinds are handed their own.
+        let env = matches!(stage.function.value, Function::Dlf(_)).then(|| stage.env.clone());
+        let suits = |&index: &usize| {
+            let theirs = &segments[index];
+            !stage.isolate
+                && theirs.class == stage.class.value
+                && (theirs.env.is_none() || env.is_none() || theirs.env == env)
+        };
+        stage.segment = neighbour.filter(suits).unwrap_or(segments.len());
+        if stage.segment == segments.len() {
+            segments.push(Segment {
+                stages: Vec::new(),
+                class: stage.class.value.clone(),
+                env: None,
+            });
+        }
+        let segment = &mut segments[stage.segment];
+        segment.stages.push(id);
+        segment.env = segment.env.take().or(env);
+
+        let (here, first) = ((!stage.isolate).then_some(stage.segment), ahead.len());
+        for rule in &stage.next {
+            match &rule.to {
+                Next::Stage(next) => ahead.push((*next, here)),
+                Next::Fork { all, join } => {
+                    ahead.extend(all.iter().map(|&head| (head, here.filter(|_| head == all[0]))));
+                    ahead.extend(join.map(|join| (join, here)));
+                }
+                Next::End | Next::Drop => {}
+            }
+        }
+        ahead.extend(stage.catch.map(|catch| (catch, here)));
+        ahead[first..].reverse();
+    }
+    (segments, reached.iter().position(|reached| !reached))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Plan;
+
+    fn cuts(stages: &[&str]) -> Vec<usize> {
+        let mut source = "name = 'w'\nqos = 'strict'\n".to_owned();
+        for (n, keys) in stages.iter().enumerate() {
+            source += &format!("[[stage]]\nname = 's{n}'\n{keys}\n");
+        }
+        Plan::parse(&source).unwrap().stages.iter().map(|stage| stage.segment).collect()
+    }
+
+    #[test]
+    fn kinds_share_a_segment() {
+        assert_eq!(cuts(&["dlf = 'a'", "wasm = 'b'", "spawn = ['c']"]), [0, 0, 0]);
+    }
+
+    #[test]
+    fn an_isolated_stage_is_alone() {
+        let (plain, alone) = ("dlf = 'a'", "dlf = 'a'\nisolate = true");
+        assert_eq!(cuts(&[plain, alone, plain, plain]), [0, 1, 2, 2]);
+    }
+
+    #[test]
+    fn a_lower_class_starts_a_segment() {
+        assert_eq!(cuts(&["dlf = 'a'", "dlf = 'a'\nqos = 'best-effort'"]), [0, 1]);
+    }
+
+    #[test]
+    fn only_libraries_need_the_same_environment() {
+        let stages = ["dlf = 'a'\nenv.A = '1'", "wasm = 'b'\nenv.A = '2'", "dlf = 'a'"];
+        assert_eq!(cuts(&stages), [0, 0, 1]);
+    }
+
+    #[test]
+    fn each_branch_has_workers_of_its_own_wherever_its_stages_are_written() {
+        let stages = [
+            "dlf = 'a'\nnext = { all = ['s1', 's2'], join = 's5' }",
+            "dlf = 'a'\nnext = 's3'",
+            "dlf = 'a'\nnext = 's4'",
+            "dlf = 'a'\nnext = 's5'",
+            "dlf = 'a'\nnext = 's5'",
+            "dlf = 'a'",
+        ];
+        assert_eq!(cuts(&stages), [0, 0, 1, 0, 1, 0]);
+    }
+}

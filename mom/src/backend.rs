@@ -1,0 +1,101 @@
+//! Where events wait that must outlast the node's process.
+//!
+//! A backend keeps each run from the moment that it is accepted until its result expires. It hands a
+//! workflow's runs to one subscriber at a time, oldest first, and hands out again whatever was not
+//! finished. No call blocks: a loop of any class may make it.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tactus_model::{Listing, Problem, Record, RunId, Selection, Terms, Timestamp};
+
+/// The request is made when this is created, whether or not it is awaited.
+pub type Answer<T> = Pin<Box<dyn Future<Output = Result<T, Problem>> + Send>>;
+
+/// An event outside any arena.
+#[derive(Debug, Clone, Default)]
+pub struct Stored {
+    /// For an output, only those that the stages set.
+    pub attributes: Bytes,
+    /// Any bytes.
+    pub body: Bytes,
+}
+
+/// A run to be stored.
+#[derive(Debug)]
+pub struct Intake {
+    /// Its id.
+    pub run: RunId,
+    /// Its workflow.
+    pub workflow: String,
+    /// When it came.
+    pub accepted: Timestamp,
+    /// While the workflow has a run with this key, that one stands for this.
+    pub idempotency_key: Option<String>,
+    /// What was promised of it.
+    pub terms: Terms,
+    /// Its input.
+    pub event: Stored,
+}
+
+/// A store of runs.
+pub trait Backend: Send + Sync {
+    /// Answers once the run is durable.
+    fn accept(&self, intake: Intake) -> Answer<Record>;
+
+    /// It gets no run until the workflow's earlier subscriptions have been dropped.
+    fn subscribe(&self, workflow: &str) -> Box<dyn Subscription>;
+
+    /// What has become of a run.
+    fn find(&self, run: RunId) -> Answer<Record>;
+
+    /// The same, with its output if it has succeeded, and else its input.
+    fn read(&self, run: RunId) -> Answer<(Record, Stored)>;
+
+    /// Lists runs.
+    fn list(&self, selection: Selection) -> Answer<Listing>;
+
+    /// Queues a dead letter again under its id, unless its terms or its age forbid that.
+    fn replay(&self, run: RunId, max_age: Option<Duration>) -> Answer<Record>;
+
+    /// Forgets a run that has ended.
+    fn discard(&self, run: RunId) -> Answer<()>;
+
+    /// Makes dead letters of the runs that wait for a workflow which is gone.
+    fn abandon(&self, workflow: &str) -> Answer<()>;
+}
+
+/// The right to one workflow's runs.
+pub trait Subscription {
+    /// The next few, once there are any.
+    fn next(&mut self) -> Answer<Vec<Handout>>;
+}
+
+/// A run that a subscriber is to finish.
+pub struct Handout {
+    /// Its id.
+    pub run: RunId,
+    /// When it came.
+    pub accepted: Timestamp,
+    /// What was promised of it.
+    pub terms: Terms,
+    /// Its input.
+    pub event: Stored,
+    /// How to say what became of it.
+    pub receipt: Box<dyn Receipt>,
+}
+
+/// Dropping it gives the run back, to its old place in the queue.
+pub trait Receipt: Send {
+    /// Answers once it is durable that the run may have begun. From then on it is not handed out
+    /// again, unless this receipt is dropped before [`begin`](Self::begin).
+    fn claim(&self) -> Answer<()>;
+
+    /// Notes that a worker has it.
+    fn begin(&self);
+
+    /// Records its one result: an output, none as it was dropped, or a problem. The backend keeps
+    /// trying until that is durable.
+    fn finish(self: Box<Self>, version: Option<u64>, result: Result<Option<Stored>, Problem>);
+}

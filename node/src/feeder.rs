@@ -1,0 +1,87 @@
+//! The task that takes a workflow's stored runs from the backend, as fast as its workers take them.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use tactus_engine::Submission;
+use tactus_model::{Failure, Problem, attributes, show_size};
+use tactus_mom::backend::{Handout, Stored, Subscription};
+use tactus_mom::{Admission, Event, Key};
+use tactus_trigger::{Versions, Workflow};
+use tokio::task::yield_now;
+use tokio::time::sleep;
+
+use crate::deployment::Deployment;
+
+/// How long to wait for bytes of the arena, or for the workflow's rate.
+const PAUSE: Duration = Duration::from_millis(5);
+/// How much of a body to copy before the loop serves something else.
+const CHUNK: usize = 256 << 10;
+
+/// Dropping it gives back every run that has not begun, before the next subscriber gets any.
+pub(crate) struct Feeder {
+    versions: Rc<Versions<Deployment>>,
+    ahead: VecDeque<Handout>,
+    subscription: Box<dyn Subscription>,
+}
+
+impl Feeder {
+    pub fn new(versions: Rc<Versions<Deployment>>, subscription: Box<dyn Subscription>) -> Self {
+        Self { versions, ahead: VecDeque::new(), subscription }
+    }
+
+    /// Until the backend closes.
+    pub async fn run(mut self) {
+        while let Ok(handouts) = self.subscription.next().await {
+            self.ahead = handouts.into();
+            while let Some(handout) = self.ahead.pop_front() {
+                let key = attributes::get(&handout.event.attributes, attributes::KEY.as_bytes())
+                    .map(Key::new);
+                feed(self.versions.pick(key), handout, key).await;
+            }
+        }
+    }
+}
+
+impl Drop for Feeder {
+    fn drop(&mut self) {
+        self.versions.all().for_each(|version| version.return_stored());
+    }
+}
+
+async fn feed(version: &Deployment, handout: Handout, key: Option<Key>) {
+    let limit = version.plan().max_body.min(version.admission().class_bytes());
+    if handout.event.body.len() > limit {
+        let detail = format!(
+            "the body is larger than the workflow now allows, which is {}",
+            show_size(limit)
+        );
+        return handout
+            .receipt
+            .finish(None, Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)));
+    }
+    version.room_for_stored().await;
+    while !version.take_token(&handout) {
+        sleep(PAUSE).await;
+    }
+    let event = loop {
+        match fill(version.admission(), &handout.event).await {
+            Ok(event) => break event,
+            Err(_) => sleep(PAUSE).await,
+        }
+    };
+    version.resume(handout, Submission { event, deadline: None, key });
+}
+
+async fn fill(admission: &Admission, stored: &Stored) -> Result<Event, Failure> {
+    let mut draft = admission.draft(stored.body.len())?;
+    for (index, chunk) in stored.body.chunks(CHUNK).enumerate() {
+        if index > 0 {
+            yield_now().await;
+        }
+        draft.append(chunk)?;
+    }
+    Ok(Event::new(admission.attach(&stored.attributes)?, draft.finish(), false))
+}
