@@ -9,8 +9,8 @@ CARGO := cargo build --release --locked --target-dir build/cargo
 .PHONY: all
 .DELETE_ON_ERROR:
 
-all: $(addprefix build/,handler.so handler.wasm filters.so filters.wasm burn.so command \
-	command.wasm spawn echo generate nats redis workerd)
+all: $(addprefix build/,handler.so handler.wasm filters.so filters.wasm burn.so forward.so \
+	ends.so command command.wasm spawn echo generate nats jetstream redis workerd)
 
 build:
 	mkdir -p $@
@@ -38,7 +38,8 @@ build/generate: $(wildcard generator/Cargo.* generator/src/*.rs generator/exampl
 	$(CARGO) --example generate --manifest-path generator/Cargo.toml
 	cp build/cargo/release/examples/generate $@
 
-build/nats build/redis: build/%: peers/%/main.go peers/chain/chain.go peers/go.mod peers/go.sum | build
+build/nats build/jetstream build/redis: build/%: peers/%/main.go peers/chain/chain.go \
+		peers/go.mod peers/go.sum | build
 	go build -C peers -o ../$@ ./$*
 	touch $@
 

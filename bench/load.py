@@ -4,16 +4,18 @@ import json
 import os
 import random
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
+from itertools import cycle, islice
 from tempfile import NamedTemporaryFile
 from typing import Self
 from urllib.parse import urlsplit
 
 from .build import BENCH
 from .errors import BenchError
-from .node import Service
+from .node import Header, Service
 from .processes import run
 
 TIMEOUT_SECONDS = 10
@@ -41,8 +43,7 @@ def make_body(size: int) -> bytes:
 SMALL = make_body(64)
 
 
-def verify(body: bytes, answer: bytes, increments: int) -> None:
-    expected = bytes([(body[0] + increments) % 256]) + body[1:]
+def verify(answer: bytes, expected: bytes) -> None:
     if answer != expected:
         raise BenchError(
             f"wrong answer: {len(answer):,} bytes from {answer[:8].hex()},"
@@ -50,13 +51,11 @@ def verify(body: bytes, answer: bytes, increments: int) -> None:
         )
 
 
-class Caller:
-    """One keep-alive connection."""
+class Connection:
+    """A keep-alive connection to the host of a URL."""
 
-    def __init__(self, service: Service) -> None:
-        self._increments = service.increments
-        self._url = urlsplit(service.url)
-        self._connection = HTTPConnection(self._url.netloc, timeout=TIMEOUT_SECONDS)
+    def __init__(self, url: str, timeout: int = TIMEOUT_SECONDS) -> None:
+        self._connection = HTTPConnection(urlsplit(url).netloc, timeout=timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -64,20 +63,44 @@ class Caller:
     def __exit__(self, *_: object) -> None:
         self._connection.close()
 
-    def call(self, body: bytes) -> float:
-        """Fail unless the answer is exactly the right bytes. Return the seconds that it took."""
-        headers = {"Content-Type": "application/octet-stream"}
-        start = time.perf_counter()
+    def request(
+        self,
+        path: str,
+        body: bytes | None = None,
+        headers: Iterable[Header] = (),
+        status: HTTPStatus = HTTPStatus.OK,
+    ) -> bytes:
+        """POST the body, or GET if there is none. Fail on any other status."""
         try:
-            self._connection.request("POST", self._url.path, body, headers)
+            self._connection.request("GET" if body is None else "POST", path, body, dict(headers))
             response = self._connection.getresponse()
             answer = response.read()
         except (OSError, HTTPException) as error:
             raise BenchError(f"no answer: {error}") from error
-        seconds = time.perf_counter() - start
-        if response.status != HTTPStatus.OK:
+        if response.status != status:
             raise BenchError(f"status {response.status}: {answer[:500].decode(errors='replace')}")
-        verify(body, answer, self._increments)
+        return answer
+
+
+class Caller(Connection):
+    """A connection to a service."""
+
+    def __init__(self, service: Service, timeout: int = TIMEOUT_SECONDS) -> None:
+        super().__init__(service.url, timeout)
+        self._answer = service.answer
+        self._path = urlsplit(service.url).path
+        self._headers = cycle(service.headers)
+
+    def post(self, body: bytes, status: HTTPStatus = HTTPStatus.OK) -> bytes:
+        headers = [("Content-Type", "application/octet-stream"), *islice(self._headers, 1)]
+        return self.request(self._path, body, headers, status)
+
+    def call(self, body: bytes) -> float:
+        """Fail unless the answer is exactly the right bytes. Return the seconds that it took."""
+        start = time.perf_counter()
+        answer = self.post(body)
+        seconds = time.perf_counter() - start
+        verify(answer, self._answer(body))
         return seconds
 
 
@@ -92,6 +115,7 @@ def check(service: Service, body: bytes, seconds: float = 0) -> None:
 
 def wrk(service: Service, body: bytes, *, connections: int, seconds: int) -> Summary:
     """Keep one request in flight on each connection. Any error fails the measurement."""
+    headers = "\n".join(f"{name}: {value}" for name, value in service.headers)
     with NamedTemporaryFile(prefix="tactus-bench-") as file:
         file.write(body)
         file.flush()
@@ -103,7 +127,7 @@ def wrk(service: Service, body: bytes, *, connections: int, seconds: int) -> Sum
             f"--timeout={TIMEOUT_SECONDS}s",
             f"--script={BENCH / 'wrk.lua'}",
             service.url,
-            env={**os.environ, "BENCH_BODY": file.name},
+            env={**os.environ, "BENCH_BODY": file.name, "BENCH_HEADERS": headers},
             timeout=seconds + TIMEOUT_SECONDS,
         )
     report = json.loads(output.splitlines()[-1])

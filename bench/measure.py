@@ -7,7 +7,7 @@ from . import build, procfs
 from .errors import BenchError
 from .load import SMALL, TIMEOUT_SECONDS, check, verify, wrk
 from .model import Figures, Metric
-from .node import Service
+from .node import Service, adding
 from .processes import run
 from .subjects import Subject
 
@@ -49,8 +49,17 @@ def alone_and_loaded(service: Service, seconds: int) -> Figures:
     }
 
 
+def throughput(subject: Subject, stages: int, seconds: int) -> Figures:
+    with subject.serve(stages) as service:
+        check(service, SMALL)
+        wrk(service, SMALL, connections=CONNECTIONS, seconds=1)  # for the pool to grow
+        loaded = wrk(service, SMALL, connections=CONNECTIONS, seconds=seconds)
+        check(service, SMALL)
+    return {Metric.PER_SECOND: loaded.per_second}
+
+
 def bare_spawn(seconds: int) -> Figures:
-    verify(SMALL, run(build.COMMAND_NATIVE, stdin=SMALL, timeout=TIMEOUT_SECONDS), increments=1)
+    verify(run(build.COMMAND_NATIVE, stdin=SMALL, timeout=TIMEOUT_SECONDS), adding(1)(SMALL))
 
     def sample(seconds: int) -> list[float]:
         command = (build.SPAWN_TIMER, str(seconds), build.COMMAND_NATIVE)
@@ -85,9 +94,9 @@ def memory_figures(memory: procfs.Memory) -> Figures:
 def growth(subject: Subject, stages: int) -> Figures:
     with subject.serve(stages) as service:
         check(service, SMALL)
-        early_runs = _run_at_least(service, EARLY_RUNS)
+        early_runs = run_at_least(service, EARLY_RUNS)
         early = procfs.memory(service.pid).total
-        late_runs = early_runs + _run_at_least(service, FURTHER_RUNS)
+        late_runs = early_runs + run_at_least(service, FURTHER_RUNS)
         late = procfs.memory(service.pid).total
         check(service, SMALL)
     return {
@@ -99,11 +108,11 @@ def growth(subject: Subject, stages: int) -> Figures:
     }
 
 
-def _run_at_least(service: Service, wanted: int) -> int:
+def run_at_least(service: Service, wanted: int, connections: int = CONNECTIONS) -> int:
     """Return the count reached: wrk stops on time alone, so it runs a second at a time."""
     runs = 0
     for _ in range(RUNS_SECONDS):
-        runs += wrk(service, SMALL, connections=CONNECTIONS, seconds=1).requests
+        runs += wrk(service, SMALL, connections=connections, seconds=1).requests
         if runs >= wanted:
             return runs
     raise BenchError(f"only {runs:,} of {wanted:,} runs in {RUNS_SECONDS} s")

@@ -16,16 +16,22 @@ class Metric(Enum):
     """A column. Its name in lower case is its key in JSON."""
 
     P50_US = "p50", "µs", 0
+    EACH_US = "Each", "µs", 2
     P99_US = "p99", "µs", 0
     P999_US = "p99.9", "µs", 0
     WORST_US = "Worst", "µs", 0
     NOT_200 = "Not 200", "", 0
     LATENESS_US = "Sent late, p99", "µs", 0
     PER_SECOND = "Requests/s", "", 0
+    ACCEPTED = "Accepted/s", "", 0
     COMPLETED = "Completed/s", "", 0
     OFFERED = "Flood/s", "", 0
     FAILED = "Not 200 or 429", "", 0
     GENERATOR_PERCENT = "Generator's core", "%", 0
+    FLUSH_US = "Write and flush", "µs", 0
+    HEALTHY_MS = "Until /healthz", "ms", 0
+    ACCEPTING_MS = "Until a 202", "ms", 0
+    LOST = "Runs lost", "", 0
     MODULE_KB = "Module", "kB", 1
     PROCESSES = "Processes", "", 0
     PSS_MB = "PSS", "MB", 1
@@ -39,6 +45,8 @@ class Metric(Enum):
     MIDWAY_MB = "Midway", "MB", 1
     END_MB = "At the end", "MB", 1
     GROWTH_MB = "Growth", "MB", 2
+    EARLY_DISK_MB = "Early store", "MB", 0
+    LATE_DISK_MB = "Late store", "MB", 0
 
     def __init__(self, heading: str, unit: str, decimals: int) -> None:
         self.heading = heading
@@ -71,6 +79,7 @@ class Case:
     programs: Sequence[Word]
     measure: Callable[[], Figures]
     once: bool = False  # True to measure in the first round alone
+    remark: Callable[[], str] | None = None  # for the report, if the case was measured
 
 
 @dataclass(frozen=True, eq=False)

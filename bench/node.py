@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +13,15 @@ from .processes import LOOPBACK, START_SECONDS, Site, poll, run
 
 # Keys of a workflow file.
 Settings = Mapping[str, str | int]
+Toml = str | int | Sequence["Toml"] | Mapping[str, "Toml"]
+# Gives the right answer to a body.
+Answer = Callable[[bytes], bytes]
+Header = tuple[str, str]
+
+
+def adding(increments: int) -> Answer:
+    """To byte 0, as that many stages do."""
+    return lambda body: bytes([(body[0] + increments) % 256]) + body[1:]
 
 
 @dataclass(frozen=True)
@@ -21,7 +30,8 @@ class Service:
 
     url: str
     pid: int  # of the process that serves the URL
-    increments: int  # what a right answer has added to byte 0
+    answer: Answer
+    headers: Sequence[Header] = ()  # each request carries one, in turn
 
 
 @dataclass(frozen=True)
@@ -31,9 +41,17 @@ class Function:
     kind: Literal["dlf", "wasm", "spawn"]
     file: Path
 
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    function: Function
+    keys: Mapping[str, Toml] = field(default_factory=dict)
+
     def toml(self) -> str:
-        path = json.dumps(str(self.file), ensure_ascii=False)
-        return f"spawn = [{path}]" if self.kind == "spawn" else f"{self.kind} = {path}"
+        kind, path = self.function.kind, str(self.function.file)
+        keys = {"name": self.name, kind: [path] if kind == "spawn" else path, **self.keys}
+        return "\n".join(["[[stage]]", *_pairs(keys)])
 
 
 class Node:
@@ -44,32 +62,44 @@ class Node:
         self._binary = binary
         # An inherited TACTUS_URL would send the deploy to someone's real node.
         self._env = {key: text for key, text in os.environ.items() if not key.startswith("TACTUS_")}
-        home = site.folder / "home"
-        home.mkdir(mode=0o700)
-        self._env["TACTUS_HOME"] = str(home)
+        self.home = site.folder / "home"
+        self.home.mkdir(mode=0o700)
+        self._env["TACTUS_HOME"] = str(self.home)
+        self.start()
 
+    def start(self) -> None:
+        """After `kill`, this gives the same state folder a new process and new ports."""
         any_port = f"{LOOPBACK}:0"
         ports = ("--listen", any_port, "--strict-listen", any_port, "--control", any_port)
-        daemon = site.start(binary, "up", *ports, "--json", env=self._env)
-        self.pid = daemon.pid
-        self._addresses = json.loads(daemon.first_line())
+        self._daemon = self.site.start(self._binary, "up", *ports, "--json", env=self._env)
+        self.pid = self._daemon.pid
+        self.addresses: Mapping[str, str] = json.loads(self._daemon.first_line())
+
+    def kill(self) -> None:
+        self._daemon.kill()
 
     def deploy(
-        self, name: str, stages: Sequence[Function], settings: Settings, *, isolate: bool
+        self, name: str, stages: Sequence[Stage], settings: Settings, answer: Answer
     ) -> Service:
         """The service is on the port of the workflow's class."""
-        lines = [
-            f"{key} = {json.dumps(value)}" for key, value in {"name": name, **settings}.items()
-        ]
-        for index, function in enumerate(stages):
-            lines += ["", "[[stage]]", f'name = "stage{index}"', function.toml()]
-            if isolate:
-                lines.append("isolate = true")
+        lines = [*_pairs({"name": name, **settings}), *(stage.toml() for stage in stages)]
         workflow = self.site.write("workflow.toml", "\n".join(lines) + "\n")
         run(self._binary, "deploy", workflow, env=self._env, timeout=START_SECONDS)
-        address = self._addresses["strict_listen" if settings.get("qos") == "strict" else "listen"]
-        return Service(f"{address}/invoke/{name}", self.pid, len(stages))
+        address = self.addresses["strict_listen" if settings.get("qos") == "strict" else "listen"]
+        return Service(f"{address}/invoke/{name}", self.pid, answer)
 
     def await_no_workers(self, seconds: int) -> None:
         if not poll(lambda: not procfs.workers(self.pid), seconds):
             raise BenchError(f"{procfs.workers(self.pid)} workers are left after {seconds} s")
+
+
+def _pairs(table: Mapping[str, Toml]) -> list[str]:
+    return [f"{key} = {_inline(value)}" for key, value in table.items()]
+
+
+def _inline(value: Toml) -> str:
+    if isinstance(value, str | int):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(_pairs(value))} }}"
+    return f"[{', '.join(map(_inline, value))}]"

@@ -100,6 +100,12 @@ class Daemon:
             os.killpg(self.pid, signal.SIGKILL)
             self._process.wait()
 
+    def kill(self) -> None:
+        """End the process as a crash would, and leave its children to notice."""
+        os.kill(self.pid, signal.SIGKILL)
+        if not poll(self.exited, STOP_SECONDS):
+            raise BenchError(f"{self.name} outlived SIGKILL by {STOP_SECONDS} s")
+
     def exited(self) -> bool:
         return self._ending() is not None
 

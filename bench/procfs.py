@@ -62,6 +62,15 @@ def machine() -> str:
     return f"{cpu}, {CORES} cores, {gib:.1f} GiB, Linux {platform.release()}"
 
 
+def file_system(path: Path) -> str:
+    """The type of the one that holds a path."""
+    mounts = (line.split() for line in (PROC / "self/mounts").read_text().splitlines())
+    # Of several mounts on one folder, the last hides the others.
+    types = {Path(folder.replace(r"\040", " ")): kind for _, folder, kind, *_ in mounts}
+    path = path.resolve()
+    return next(types[folder] for folder in (path, *path.parents) if folder in types)
+
+
 def _field(file: Path, name: str) -> str:
     pairs = (line.partition(":") for line in file.read_text().splitlines())
     return next((value.strip() for key, _, value in pairs if key.strip() == name), "")

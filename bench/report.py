@@ -7,12 +7,19 @@ from .model import Case, Figures, Metric, Row
 from .runner import Result
 
 # The figures that show their range over the rounds. With more, the tables would be too wide.
-RANGED = (Metric.P50_US, Metric.P99_US, Metric.PER_SECOND, Metric.COMPLETED)
+RANGED = (
+    Metric.P50_US,
+    Metric.P99_US,
+    Metric.PER_SECOND,
+    Metric.ACCEPTED,
+    Metric.COMPLETED,
+    Metric.FLUSH_US,
+)
 
 
 def figures_markdown(result: Result) -> str:
     """Rows that share no figure with their neighbours get a table of their own."""
-    rounds = max(map(len, result.rounds.values()))
+    rounds = max(map(len, result.rounds.values()), default=0)
     method = f" Medians of {rounds} rounds, with ranges in brackets." if rounds > 1 else ""
     parts = [f"## {result.scenario.name}", result.scenario.summary + method]
     for _, group in groupby(result.table.items(), key=lambda item: next(iter(item[1]))):
@@ -24,6 +31,8 @@ def figures_markdown(result: Result) -> str:
             for row, figures in rows.items()
         )
         parts.append(_table(["Case", *(metric.heading for metric in columns)], lines, labels=1))
+    if result.remarks:
+        parts.append("\n".join(f"- {case.label}: {text}" for case, text in result.remarks.items()))
     return "\n\n".join(parts)
 
 
@@ -48,6 +57,7 @@ def as_json(result: Result) -> dict[str, object]:
         "summary": result.scenario.summary,
         "figures": {row.label: _keyed(figures) for row, figures in result.table.items()},
         "rounds": {row.label: list(map(_keyed, rounds)) for row, rounds in result.rounds.items()},
+        "remarks": {case.label: text for case, text in result.remarks.items()},
         "targets": [
             {
                 "figure": target.claim,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from . import build
-from .errors import BenchError
+from .errors import BenchError, NotRun
 from .model import Case, Figures, Row, Scenario, Table
 
 
@@ -16,6 +16,7 @@ class Result:
     scenario: Scenario
     rounds: Mapping[Row, Sequence[Figures]]
     table: Table
+    remarks: Mapping[Case, str]
 
 
 def prepare(cases: Sequence[Case]) -> None:
@@ -29,18 +30,23 @@ def prepare(cases: Sequence[Case]) -> None:
 def run(scenario: Scenario, cases: Sequence[Case], rounds: int | None) -> Result:
     """Give each case one turn a round, so that a slow spell on the machine falls on all alike."""
     samples: dict[Row, list[Figures]] = {case: [] for case in cases}
+    remarks: dict[Case, str] = {}
     rounds = rounds or scenario.rounds
     with scenario.shared:
         for number, case in product(range(1, rounds + 1), cases):
-            if case.once and samples[case]:
+            if case not in samples or (case.once and samples[case]):
                 continue
             turn = "once" if case.once else f"{number}/{rounds}"
             print(f"{scenario.name} {turn}: {case.label}", file=sys.stderr)
             try:
                 samples[case].append(case.measure())
+            except NotRun as reason:
+                del samples[case]
+                remarks[case] = f"NOT RUN: {reason}."
             except BenchError as error:
                 raise BenchError(f"{scenario.name}: {case.label}: {error}") from error
-    return Result(scenario, samples, _tabulate(scenario, samples))
+    remarks |= {case: case.remark() for case in cases if case.remark and case in samples}
+    return Result(scenario, samples, _tabulate(scenario, samples), remarks)
 
 
 def _tabulate(scenario: Scenario, samples: Mapping[Row, Sequence[Figures]]) -> Table:

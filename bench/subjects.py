@@ -2,7 +2,7 @@
 
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from . import build
-from .node import Function, Node, Service, Settings
+from .node import Answer, Function, Header, Node, Service, Settings, Stage, adding
 from .processes import LOOPBACK, Site, Word, free_port, temporary_site
 
 
@@ -51,7 +51,7 @@ class Hyper(Subject):
 
     def _start(self, site: Site, stages: int) -> Service:
         server = site.start(build.ECHO, self.runtime)
-        return Service(server.first_line(), server.pid, increments=0)
+        return Service(server.first_line(), server.pid, adding(0))
 
 
 class Workerd(Subject):
@@ -72,7 +72,7 @@ class Workerd(Subject):
             );"""
         server = site.start(build.WORKERD, "serve", site.write("config.capnp", config))
         server.await_port(port)
-        return Service(f"http://{LOOPBACK}:{port}", server.pid, stages)
+        return Service(f"http://{LOOPBACK}:{port}", server.pid, adding(stages))
 
     @staticmethod
     def _service(index: int, stages: int) -> str:
@@ -108,7 +108,7 @@ class Broker(Subject):
         for index in range(stages):
             site.start(*peer, f"-stage={index}", f"-last={index + 1 == stages}").first_line()
         gateway = site.start(*peer)
-        return Service(gateway.first_line(), gateway.pid, stages)
+        return Service(gateway.first_line(), gateway.pid, adding(stages))
 
 
 @dataclass
@@ -120,6 +120,7 @@ class Tactus(Subject):
     functions: tuple[Function, ...]
     isolate: bool = False
     settings: Settings = field(default_factory=dict)
+    headers: Sequence[Header] = ()  # as in a `Service`
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -139,8 +140,14 @@ class Tactus(Subject):
             yield Node(site, self.binary)
 
     def deploy(self, node: Node, stages: int, name: str | None = None) -> Service:
-        functions = list(islice(cycle(self.functions), stages))
-        return node.deploy(name or self.name, functions, self.settings, isolate=self.isolate)
+        graph, answer = self._workflow(stages)
+        service = node.deploy(name or self.name, graph, self.settings, answer)
+        return replace(service, headers=self.headers)
+
+    def _workflow(self, stages: int) -> tuple[Sequence[Stage], Answer]:
+        keys = {"isolate": True} if self.isolate else {}
+        functions = enumerate(islice(cycle(self.functions), stages))
+        return [Stage(f"stage{index}", each, keys) for index, each in functions], adding(stages)
 
     def start_beside(self, node: Node, stages: int) -> Service:
         return self.deploy(node, stages)

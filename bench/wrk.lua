@@ -6,6 +6,23 @@ wrk.headers["Content-Type"] = "application/octet-stream"
 wrk.body = file:read("*a")
 file:close()
 
+-- BENCH_HEADERS has a header on each line, and requests take them in turn. Only more than one
+-- needs a hook.
+function init()
+  local requests = {}
+  for name, value in os.getenv("BENCH_HEADERS"):gmatch("([^:\n]+): ([^\n]*)") do
+    wrk.headers[name] = value
+    table.insert(requests, wrk.format())
+  end
+  if #requests > 1 then
+    local turn = 0
+    function request()
+      turn = turn % #requests + 1
+      return requests[turn]
+    end
+  end
+end
+
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(

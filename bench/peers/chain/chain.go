@@ -65,12 +65,17 @@ func gateway(broker Broker, address string) error {
 	if err != nil {
 		return err
 	}
+	return Serve(invoke)
+}
+
+// Serve listens on a free loopback port, prints its URL, and serves until it fails.
+func Serve(handler http.Handler) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
 	fmt.Printf("http://%s\n", listener.Addr())
-	return http.Serve(listener, invoke)
+	return http.Serve(listener, handler)
 }
 
 // ServeHTTP answers a request with the chain's output for its body.

@@ -1,0 +1,21 @@
+"""Which subjects meet which load, and the targets that the figures must reach."""
+
+from ..model import Scenario
+from ..subjects import Subjects
+from .chains import chain, commands, footprint, large
+from .qos import overload, scaled_to_zero, strict
+from .routing import fanout, rules
+from .stored import async_runs, backlog
+
+
+def catalogue(subjects: Subjects, seconds: int | None) -> dict[str, Scenario]:
+    """With no `seconds`, each scenario has its own."""
+    timing = (seconds,) if seconds else ()
+    scenarios = (
+        *(scenario(subjects, *timing) for scenario in (chain, large, commands)),
+        footprint(subjects),
+        *(scenario(subjects, *timing) for scenario in (strict, overload, scaled_to_zero)),
+        *(scenario(subjects, *timing) for scenario in (rules, fanout, async_runs)),
+        backlog(subjects),
+    )
+    return {scenario.name: scenario for scenario in scenarios}
