@@ -157,7 +157,7 @@ impl Client {
         let has_answer = method != Method::HEAD;
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));
         for &(name, value) in headers {
-            request = request.header(name, value);
+            request = request.header(name, value.as_bytes());
         }
         let request = request.header(header::AUTHORIZATION, format!("Bearer {}", self.token));
         let request = request

@@ -1,5 +1,5 @@
 /* The function that the tests call. Built as it is, it is a handler; with -DCOMMAND it is a program.
- * It does what the path of the request says, with the query as the argument. */
+ * It does what the path of the request says, with the query as the argument, unless its stage sets DO and ARG. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <stdio.h>
@@ -128,7 +128,8 @@ static int burn(long milliseconds) {
 static int act(void) {
     static int calls;
     char text[32];
-    const char *path = get("path"), *query = get("query");
+    const char *path = getenv("DO") ? getenv("DO") : get("path");
+    const char *query = getenv("ARG") ? getenv("ARG") : get("query");
     snprintf(text, sizeof text, "%d", ++calls);
 #define ON(name) if (!strcmp(path, name))
     ON("/") return echo(0);
@@ -161,6 +162,7 @@ static int act(void) {
         return 0;
     }
 #ifndef __wasm__
+    ON("/pid") return snprintf(text, sizeof text, "%d", getpid()), say(text);
     ON("/burn") return burn(atol(query));
 #endif
 #ifndef COMMAND
@@ -174,6 +176,21 @@ static int act(void) {
         size_t len;
         const uint8_t *body = tactus_input(e, &len);
         return reply(body, len);
+    }
+    ON("/spoil") {
+        /* Only the call that finds the state's `mended` leaves its input as it is. */
+        FILE *mended = open_in("TACTUS_STATE", "mended", "r");
+        if (mended) return fclose(mended), get("spoilt") ? fail("an attribute stayed") : echo(0);
+        append("TACTUS_STATE", "mended", "");
+        echo(1), set("spoilt", "yes");
+        if (!strcmp(query, "crash")) __builtin_trap();
+        if (!strcmp(query, "spin")) for (volatile int turns = 0;; turns = !turns) {}
+        return fail("as asked");
+    }
+    ON("/part") {
+        size_t len;
+        const uint8_t *part = tactus_part(e, query, &len);
+        return part ? reply(part, len) : say(NULL);
     }
     ON("/where") {
         const uint8_t *body = tactus_edit(e, NULL);

@@ -56,3 +56,14 @@ pub fn probe(kind: Kind) -> String {
     };
     BUILT[kind as usize].get_or_init(build).clone()
 }
+
+/// The lines of a stage that runs the probe's `action`, such as `/hold?go`, whatever the request.
+pub fn doing(kind: Kind, action: &str) -> String {
+    let (path, query) = action.split_once('?').unwrap_or((action, ""));
+    format!("{}\nenv = {{ DO = '{path}', ARG = '{query}' }}\n", probe(kind))
+}
+
+/// The line of a stage that runs a shell script.
+pub fn shell(script: &str) -> String {
+    format!("spawn = ['sh', '-c', {script:?}]\n")
+}

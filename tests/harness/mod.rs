@@ -8,7 +8,7 @@ mod reply;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-pub use functions::{Kind, compile, probe, repository};
+pub use functions::{Kind, compile, doing, probe, repository, shell};
 pub use node::Node;
 pub use process::{descendants, is_alive, kill};
 pub use reply::{Reply, send};

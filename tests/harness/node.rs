@@ -158,6 +158,53 @@ impl Node {
         self.post(path, "")
     }
 
+    /// Asks for an async run.
+    pub fn offer(&self, path: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Reply {
+        send(
+            "POST",
+            &self.url(path),
+            &[&[("prefer", "respond-async")], headers].concat(),
+            body.as_ref(),
+        )
+    }
+
+    /// Starts an async run, and returns its id.
+    #[track_caller]
+    pub fn store(&self, path: &str, body: impl AsRef<[u8]>) -> String {
+        self.offer(path, &[], body).run()
+    }
+
+    pub fn record(&self, run: &str) -> Value {
+        serde_json::from_slice(
+            &send("GET", &format!("{}/runs/{run}", self.listen), &[], ()).bytes(),
+        )
+        .unwrap()
+    }
+
+    /// What an async run came to, once it has ended.
+    #[track_caller]
+    pub fn output(&self, run: &str) -> Reply {
+        eventually("the run ends", || self.record(run)["finished_us"].is_u64());
+        send("GET", &format!("{}/runs/{run}/output", self.listen), &[], ())
+    }
+
+    /// How many async runs are unfinished, have succeeded and have failed.
+    pub fn stored(&self) -> [u64; 3] {
+        let listing = self.cli(&["runs", "--json", "--limit", "0"]).json();
+        ["unfinished", "succeeded", "failed"].map(|count| listing[count].as_u64().unwrap())
+    }
+
+    /// Kills it, and starts it again.
+    pub fn crash(&mut self) {
+        self.stop(Signal::KILL);
+        self.up(&[], &[]);
+    }
+
+    #[track_caller]
+    pub fn until_arena_is_empty(&self) {
+        eventually("the arena is empty", || self.describe()["runs"]["bytes_held"] == 0);
+    }
+
     /// A file in the workflow's `$TACTUS_STATE`, or nothing.
     pub fn state(&self, name: &str) -> String {
         fs::read_to_string(self.home("state/w").join(name)).unwrap_or_default()

@@ -23,6 +23,13 @@ impl Reply {
         String::from_utf8(self.bytes()).unwrap()
     }
 
+    /// The id of the run. It must be a 202.
+    #[track_caller]
+    pub fn run(self) -> String {
+        assert_eq!(self.status, 202, "{}", String::from_utf8_lossy(&self.body));
+        self.header("tactus-run")[0].into()
+    }
+
     pub fn header(&self, name: &str) -> Vec<&str> {
         self.headers.get_all(name).iter().map(|value| value.to_str().unwrap()).collect()
     }

@@ -28,6 +28,7 @@ const MAX_STEPS: usize = 1_000_000;
 const MAX_ATTEMPTS: usize = 1000;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const MAX_TIME: Duration = DAY.saturating_mul(365);
+const MAX_KEEP: Duration = DAY.saturating_mul(36_525);
 const ARCHITECTURES: &[&str] =
     &["x86_64", "aarch64", "riscv64", "loongarch64", "powerpc64", "s390x"];
 
@@ -100,8 +101,8 @@ impl Plan {
             max_age: time(file.max_age)?,
             terms: Terms {
                 delivery: file.delivery,
-                keep_succeeded: time(file.keep.succeeded)?.unwrap_or(DAY),
-                keep_failed: time(file.keep.failed)?.unwrap_or(DAY * 14),
+                keep_succeeded: time_within(file.keep.succeeded, MAX_KEEP)?.unwrap_or(DAY),
+                keep_failed: time_within(file.keep.failed, MAX_KEEP)?.unwrap_or(DAY * 14),
             },
             is_chain,
             segments,
@@ -237,11 +238,16 @@ pub(crate) fn name(text: Spanned<String>) -> Result<String, Mistake> {
 }
 
 pub(crate) fn time(value: Option<Spanned<Time>>) -> Result<Option<Duration>, Mistake> {
+    time_within(value, MAX_TIME)
+}
+
+fn time_within(value: Option<Spanned<Time>>, most: Duration) -> Result<Option<Duration>, Mistake> {
     let Some(value) = value else { return Ok(None) };
     match value.get_ref().0 {
-        time if !time.is_zero() && time <= MAX_TIME => Ok(Some(time)),
+        time if !time.is_zero() && time <= most => Ok(Some(time)),
         _ => {
-            let help = "give a time above zero and up to 365 days";
+            let help =
+                format!("give a time above zero and up to {} days", most.as_secs() / DAY.as_secs());
             Err(Mistake::new(value.span(), "this time is out of range", help))
         }
     }
