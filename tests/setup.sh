@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs into .tools/ whatever the tests need and this machine lacks, and any programs that are
-# named as arguments. It needs no root.
+# named as arguments. It needs no root. With --guest, installs only what tests/guest/run.sh needs.
 set -eu
 
 cd "$(dirname "$0")/.."
@@ -10,25 +10,39 @@ PATH=$tools/bin:$PATH
 
 have() { command -v "$1" >/dev/null; }
 
-# unpack PACKAGE...: unpacks distribution packages, and all that they need but libc.
-unpack() {
+# private_apt get|cache ARGUMENT...: runs apt with its state in .tools/, where no root is needed.
+private_apt() {
+    apt=apt-$1
+    shift
+    "$apt" -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" -o Dir::Cache="$tools/apt" \
+        -o Dir::State::Lists="$tools/apt/lists" -o Dir::State::Status="$tools/apt/status" "$@"
+}
+
+# refresh PACKAGE...: fetches the package lists, or asks for the packages where there is no apt.
+refresh() {
     have apt-get || { echo "please install: $*" >&2; exit 1; }
     mkdir -p "$tools/apt/lists/partial" "$tools/apt/archives/partial"
     : >"$tools/apt/status"
-    for command in update "install --download-only --no-install-recommends $*"; do
-        # shellcheck disable=SC2086 # the words of the command
-        apt-get -qq -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" \
-            -o Dir::Cache="$tools/apt" \
-            -o Dir::State::Lists="$tools/apt/lists" -o Dir::State::Status="$tools/apt/status" $command
-    done
+    private_apt get -qq update
+}
+
+# extract PACKAGE...: unpacks packages, and what they need beyond libc and apt's status file.
+extract() {
+    private_apt get -qq install --download-only --no-install-recommends "$@"
     rm -f "$tools"/apt/archives/libc6_*.deb
     for package in "$tools"/apt/archives/*.deb; do dpkg -x "$package" "$tools/root"; done
     rm -r "$tools/apt"
 }
 
+# unpack PACKAGE...: unpacks distribution packages, and all that they need but libc.
+unpack() {
+    refresh "$@"
+    extract "$@"
+}
+
 # wrap NAME PROGRAM [ARGUMENT]: puts an unpacked program on the tests' PATH.
 wrap() {
-    libraries=$tools/root/usr/lib/$(cc -print-multiarch):$tools/root/lib/$(cc -print-multiarch)
+    libraries=$tools/root/usr/lib/$(uname -m)-linux-gnu:$tools/root/lib/$(uname -m)-linux-gnu
     printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" %s "$@"\n' "$libraries" "$2" "${3:-}" \
         >"$tools/bin/$1"
     chmod +x "$tools/bin/$1"
@@ -41,11 +55,43 @@ forge() {
     micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@"
 }
 
+# guest: puts Debian's kernel and a static busybox in .tools/guest/, and QEMU on the tests' PATH.
+guest() {
+    [ ! -e "$tools/guest/vmlinuz" ] || ! have qemu-system-x86_64 || return 0
+    refresh qemu-system-x86 busybox-static linux-image-amd64
+    kernel=$(private_apt cache depends linux-image-amd64 | sed -n 's/.*Depends: linux-image-//p')
+    rm -rf "$tools/guest"
+    mkdir "$tools/guest"
+    (
+        cd "$tools/guest"
+        # The kernel's dependencies serve only to install it.
+        private_apt get -qq download "linux-image-$kernel" busybox-static
+        for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
+        bin/busybox depmod -b . "$kernel"
+    )
+    if have qemu-system-x86_64; then
+        rm -r "$tools/apt"
+    else
+        # Most of QEMU's many libraries are usually installed already.
+        cp /var/lib/dpkg/status "$tools/apt/status"
+        extract qemu-system-x86
+        wrap qemu-system-x86_64 "$tools/root/usr/bin/qemu-system-x86_64" \
+            "-L '$tools/root/usr/share/seabios' -L '$tools/root/usr/share/qemu'"
+    fi
+    # Last, so that an interrupted installation starts again.
+    ln -s "boot/vmlinuz-$kernel" "$tools/guest/vmlinuz"
+}
+
 clang_builds_wasm() {
     echo 'int main(void) { return 0; }' | clang --target=wasm32-wasi -xc - -o "$tools/probe.wasm"
 }
 
 go_builds_wasm() { go tool dist list | grep -q wasip1; }
+
+if [ "${1:-}" = --guest ]; then
+    guest
+    exit
+fi
 
 if ! clang_builds_wasm 2>/dev/null; then
     unpack clang lld wasi-libc libclang-rt-dev-wasm32
