@@ -10,6 +10,7 @@ LINTERS := .tools/linters/bin
 test:
 	tests/setup.sh
 	cargo test --locked --workspace
+	tests/guest/sandbox.sh
 	cargo test --locked --manifest-path functions/rust/Cargo.toml
 	cargo test --locked --manifest-path bench/generator/Cargo.toml
 	RUSTFLAGS='--cfg loom' cargo test --locked --target-dir target/loom -p tactus-shm --test loom

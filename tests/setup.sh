@@ -124,7 +124,22 @@ if [ ! -x "$tools/bin/rustc-wasm" ]; then
     chmod +x "$tools/bin/rustc-wasm"
 fi
 
-for program in curl python3 "$@"; do
+# A function sees only a real installation, not a wrapper of ours.
+for program in python3 node; do
+    [ -x "/usr/bin/$program" ] || { echo "please install the distribution's $program" >&2; exit 1; }
+done
+
+if [ ! -d "$tools/numpy" ]; then
+    python3 -m pip --quiet --python /usr/bin/python3 install --root-user-action ignore --only-binary :all: --no-compile \
+        --target "$tools/numpy" numpy==2.2.6
+fi
+
+if ! have ip; then
+    unpack iproute2
+    wrap ip "$(find "$tools/root" -type f -name ip -path '*/bin/*')"
+fi
+
+for program in curl openssl "$@"; do
     if ! have "$program"; then
         unpack "$program"
         wrap "$program" "$tools/root/usr/bin/$program"

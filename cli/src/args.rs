@@ -19,7 +19,8 @@ pub struct Args {
 
 const ENVIRONMENT: &str = "\
 A node keeps its state in $TACTUS_HOME (default: ~/.local/state/tactus), where the other commands
-find it. Set TACTUS_URL and TACTUS_TOKEN to reach another node's control port.";
+find it. Set TACTUS_URL and TACTUS_TOKEN to reach another node's control port, and TACTUS_CA to
+trust its certificate.";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -107,12 +108,17 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Set, list and remove the secrets that stages and `auth` name
+    Secret {
+        #[command(subcommand)]
+        command: Secrets,
+    },
     /// Have the node read its node file again, and apply it
     Reload {
         #[command(flatten)]
         format: Format,
     },
-    /// Check this host for real-time work, and say how to fix what it lacks
+    /// Check this host for real-time work and confinement, and say how to fix what it lacks
     Doctor {
         /// The node file whose classes to check
         #[arg(long, value_name = "FILE")]
@@ -120,6 +126,8 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    #[command(hide = true)]
+    Walls,
     #[command(hide = true)]
     Watchdog,
     #[command(hide = true)]
@@ -133,7 +141,7 @@ pub struct Up {
     /// Workflows to deploy once the node is up
     #[arg(value_name = "WORKFLOW")]
     pub workflows: Vec<PathBuf>,
-    /// The node file, with this node's classes
+    /// The node file, with this node's classes, grants and certificate
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Where to serve every workflow; port 0 picks a free one
@@ -224,6 +232,35 @@ pub struct DeadLetters {
     pub failed: Option<String>,
     #[command(flatten)]
     pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Secrets {
+    /// Store a secret, and replace the workers that have its old value
+    Set {
+        /// Its name, and so its variable's
+        name: String,
+        /// Its value, which other users of this machine can then see (default: stdin)
+        #[arg(conflicts_with = "file")]
+        value: Option<String>,
+        /// A file that holds the value
+        #[arg(short, long)]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List their names, and the workflows that use each
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Delete one that no workflow uses
+    Remove {
+        /// Its name
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 fn parse_percent(text: &str) -> Result<u8, &'static str> {

@@ -1,15 +1,19 @@
 //! The REST API of a node, from the outside.
 
 use std::env;
-use std::fs::File;
+use std::fs::{self, File};
+use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
-use tactus_controller::wire::{Logs, Node, Workflow};
-use tactus_model::{Bundle, Listing, Problem, Record, RunId, is_name};
+use tactus_controller::wire::{Logs, Node, Secret, Workflow};
+use tactus_model::{
+    Bundle, Listing, Problem, Record, RunId, SECRET_NAMES, is_name, is_secret_name,
+};
 use tactus_node::Home;
-use ureq::http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use ureq::http::{HeaderMap, Method, Request, Response, StatusCode, Uri, header};
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, AsSendBody, Body};
 
 use crate::project::Upload;
@@ -25,7 +29,16 @@ impl Client {
     pub fn find() -> Result<Self> {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         match (variable("TACTUS_URL"), variable("TACTUS_TOKEN")) {
-            (Some(url), Some(token)) => Ok(Self::new(&url, &token)),
+            (Some(url), Some(token)) => {
+                ensure!(
+                    is_private(&url),
+                    "the token would cross the network in the clear; TACTUS_URL must start with https:// unless it is on loopback"
+                );
+                let roots = variable("TACTUS_CA").map(|path| {
+                    roots(&path).with_context(|| format!("cannot read TACTUS_CA, {path}"))
+                });
+                Ok(Self::new(&url, &token, roots.transpose()?))
+            }
             // The local token is never sent to an address that the local node did not write.
             (Some(_), None) => {
                 bail!("TACTUS_URL needs TACTUS_TOKEN, from that node's `token` file")
@@ -39,12 +52,18 @@ impl Client {
 
     pub fn local(home: &Home) -> Result<Self> {
         let path = home.path().display();
-        let found = home.url().and_then(|url| Ok(Self::new(&url, &home.token()?)));
+        let found = home.url().and_then(|url| Ok(Self::new(&url, &home.token()?, None)));
         found.with_context(|| format!("found no node in {path}; start one with `tactus up`"))
     }
 
-    fn new(url: &str, token: &str) -> Self {
+    fn new(url: &str, token: &str, roots: Option<RootCerts>) -> Self {
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(
+                rustls::crypto::aws_lc_rs::default_provider().into(),
+            )
+            .root_certs(roots.unwrap_or(RootCerts::WebPki));
         let config = Agent::config_builder()
+            .tls_config(tls.build())
             .http_status_as_error(false)
             .max_redirects(0)
             .proxy(None)
@@ -105,6 +124,18 @@ impl Client {
 
     pub fn discard(&self, run: RunId) -> Result<()> {
         self.send(Method::DELETE, &format!("/v1/runs/{run}"), &[], ()).map(drop)
+    }
+
+    pub fn secrets(&self) -> Result<Vec<Secret>> {
+        self.get("/v1/secrets")
+    }
+
+    pub fn set_secret(&self, name: &str, value: &[u8]) -> Result<Secret> {
+        read(self.send(Method::PUT, &secret(name)?, &[], value)?)
+    }
+
+    pub fn remove_secret(&self, name: &str) -> Result<()> {
+        self.send(Method::DELETE, &secret(name)?, &[], ()).map(drop)
     }
 
     pub fn node(&self) -> Result<Node> {
@@ -170,6 +201,30 @@ impl Client {
         }
         Ok(response)
     }
+}
+
+/// Whether no one else can read what is sent to `url`.
+fn is_private(url: &str) -> bool {
+    let Ok(url) = url.parse::<Uri>() else { return false };
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    url.scheme_str() == Some("https")
+        || host == "localhost"
+        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+fn roots(path: &str) -> Result<RootCerts> {
+    let pem = fs::read(path)?;
+    let certificate =
+        |item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None };
+    let certificates: Vec<_> = parse_pem(&pem).filter_map(certificate).collect();
+    ensure!(!certificates.is_empty(), "it has no certificate in PEM");
+    Ok(RootCerts::new_with_certs(&certificates))
+}
+
+fn secret(name: &str) -> Result<String> {
+    // Not quoted, as it may well be `NAME=value`.
+    ensure!(is_secret_name(name), "that cannot name a secret; {SECRET_NAMES}");
+    Ok(format!("/v1/secrets/{name}"))
 }
 
 fn is_problem(status: StatusCode, headers: &HeaderMap) -> bool {

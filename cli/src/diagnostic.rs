@@ -5,8 +5,17 @@ use std::io::{self, IsTerminal};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource};
 use tactus_model::{FileMistake, Mistake};
 
+use crate::output::printable;
+
+/// A longer one would fill the screen.
+const LONGEST_LINE: usize = 1000;
+
 /// The lines at fault, marked, with the cause and the remedy.
 pub fn render(found: &FileMistake) -> String {
+    let nearby = found.text.lines().skip(found.mistake.line(&found.text).saturating_sub(2)).take(3);
+    if nearby.map(str::len).max() > Some(LONGEST_LINE) {
+        return format!("error: {}\n", printable(&found.to_string()));
+    }
     let Mistake { span, cause, help } = found.mistake.clone();
     let diagnostic = MietteDiagnostic { help, ..MietteDiagnostic::new(cause) };
     let report = miette::Report::new(diagnostic.with_label(LabeledSpan::underline(span)))

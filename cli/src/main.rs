@@ -16,7 +16,7 @@ use clap::Parser;
 use tactus_model::FileMistake;
 
 use crate::args::{Args, Command};
-use crate::commands::{demo, deploy, doctor, inspect, invoke, runs, up};
+use crate::commands::{demo, deploy, doctor, inspect, invoke, runs, secret, up};
 
 fn main() -> ExitCode {
     let Err(error) = run(Args::parse().command) else { return ExitCode::SUCCESS };
@@ -43,8 +43,10 @@ fn run(command: Command) -> Result<()> {
         Command::Describe { name, mermaid, format } => inspect::describe(&name, mermaid, format),
         Command::Logs { name, follow, format } => inspect::logs(&name, follow, format),
         Command::Invoke(args) => invoke::run(args),
+        Command::Secret { command } => secret::run(command),
         Command::Reload { format } => up::reload(format),
         Command::Doctor { config, format } => doctor::run(config.as_deref(), format),
+        Command::Walls => Ok(serde_json::to_writer(io::stdout(), &tactus_sandbox::Walls::probe())?),
         Command::Watchdog => Ok(tactus_watchdog::run()?),
         Command::Supervisor => Ok(tactus_supervisor::run()?),
         Command::Worker { .. } => tactus_worker::run(),

@@ -1,11 +1,12 @@
 //! Writing results, for people or as JSON.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use serde::Serialize;
+use tactus_sandbox::Promise;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
@@ -17,20 +18,46 @@ pub struct Format {
 impl Format {
     /// Prints `value` as one line of JSON, or else as `text` says.
     pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> io::Result<()> {
-        let text = if self.json { serde_json::to_string(value)? } else { printable(&text(value)) };
+        let text = if self.json { json(value)? } else { printable(&text(value)) };
         writeln!(io::stdout(), "{}", text.trim_end_matches('\n'))
     }
 }
 
 /// Writes bytes to stdout, past the line buffer that would search a large output for line breaks.
-pub fn copy_out(bytes: impl Read) -> io::Result<()> {
+/// A terminal gets them as printable text.
+pub fn copy_out(mut bytes: impl Read) -> io::Result<()> {
+    if io::stdout().is_terminal() {
+        let mut all = Vec::new();
+        bytes.read_to_end(&mut all)?;
+        return write!(
+            io::stdout(),
+            "{}",
+            printable(&String::from_utf8_lossy(&all).replace("\r\n", "\n"))
+        );
+    }
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     io::copy(&mut io::BufReader::with_capacity(1 << 18, bytes), &mut stdout).map(drop)
+}
+
+/// What keeps a promise of the sandbox.
+pub fn enforcement(promise: &Promise) -> String {
+    if promise.by.is_empty() {
+        "NOT confined".into()
+    } else {
+        format!("confined by {}", promise.by.join(", "))
+    }
 }
 
 /// A choice, as JSON and a workflow file spell it.
 pub fn word(choice: impl Serialize) -> String {
     serde_json::json!(choice).as_str().unwrap_or_default().into()
+}
+
+/// JSON leaves the controls above ASCII as they are, and terminals obey some of those too.
+fn json(value: &impl Serialize) -> io::Result<String> {
+    let escape =
+        |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    Ok(serde_json::to_string(value)?.chars().map(escape).collect())
 }
 
 /// Spells out control characters, so that a function's words cannot steer the terminal.

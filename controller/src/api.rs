@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::body::{Body, Bytes};
+use axum::extract::rejection::{BytesRejection, JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Json, Path, Query, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
 use serde::Deserialize;
-use subtle::ConstantTimeEq;
-use tactus_model::{Bundle, Digest, Listing, Problem, Record, Selection, Status};
 
-use crate::wire::{self, Logs, Workflow};
+use tactus_model::{Bundle, Digest, Listing, Problem, Record, Selection, Status};
+use tactus_trigger::http::{Credential, Trusted};
+
+use crate::wire::{self, Logs, Secret, Workflow};
 use crate::{Controller, Node};
 
 /// Enough for the most files, with long paths.
@@ -34,12 +35,14 @@ pub fn router<N: Node>(controller: Controller<N>, token: String, own: Router) ->
         .route("/v1/runs/{run}", delete(discard))
         .route("/v1/runs/{run}/input", get(input))
         .route("/v1/runs/{run}/replay", post(replay))
+        .route("/v1/secrets", get(secrets))
+        .route("/v1/secrets/{name}", put(set_secret).delete(remove_secret))
         .route("/v1/artifacts/{digest}", put(upload).head(has_artifact))
         .with_state(Arc::new(controller))
         .merge(own)
         .fallback(async || Refusal(Problem::new(StatusCode::NOT_FOUND, "the API has no such path")))
         .layer(DefaultBodyLimit::max(MAX_JSON))
-        .layer(middleware::from_fn_with_state(Arc::new(token), authorize))
+        .layer(middleware::from_fn_with_state(Credential::new(&token), authorize))
 }
 
 struct Refusal(Problem);
@@ -69,17 +72,11 @@ macro_rules! as_problem {
         }
     )*};
 }
-as_problem!(JsonRejection, PathRejection, QueryRejection);
+as_problem!(BytesRejection, JsonRejection, PathRejection, QueryRejection);
 
-async fn authorize(
-    token: State<Arc<String>>,
-    mut request: Request,
-    next: Next,
-) -> Answer<Response> {
-    // Removed, so that a request which goes on to a function does not take the token there.
-    let offered = request.headers_mut().remove(header::AUTHORIZATION);
-    let offered = offered.as_ref().and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    if offered.is_some_and(|offered| offered.ct_eq(token.as_bytes()).into()) {
+async fn authorize(token: State<Credential>, mut request: Request, next: Next) -> Answer<Response> {
+    if token.take_from(request.headers_mut()) {
+        request.extensions_mut().insert(Trusted);
         return Ok(next.run(request).await);
     }
     let detail = "this port needs the node's token, as `Authorization: Bearer TOKEN`";
@@ -196,6 +193,27 @@ async fn replay<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Js
 
 async fn discard<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<StatusCode> {
     controller.backend.discard(run.parse()?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn secrets<N: Node>(controller: Control<N>) -> Answer<Json<Vec<Secret>>> {
+    Ok(Json(controller.secrets().await?))
+}
+
+async fn set_secret<N: Node>(
+    controller: Control<N>,
+    Path(name): Path<String>,
+    value: Result<Bytes, BytesRejection>,
+) -> Answer<Json<Secret>> {
+    let value = value?.into();
+    Ok(Json(to_the_end(async move { controller.set_secret(name, value).await }).await?))
+}
+
+async fn remove_secret<N: Node>(
+    controller: Control<N>,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
+    to_the_end(async move { controller.remove_secret(name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

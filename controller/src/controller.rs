@@ -7,13 +7,14 @@ use std::time::SystemTime;
 
 use axum::http::StatusCode;
 use tactus_host::Schedule;
-use tactus_model::{Bundle, Layout, Plan, Problem, Version};
+use tactus_model::{Bundle, Grants, Layout, Plan, Problem, Version};
 use tactus_mom::backend::Backend;
+use tactus_sandbox::Promise;
 use tactus_telemetry::Runs;
 use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard};
 
 use crate::wire::{self, Logs, MAX_FILES};
-use crate::{Artifacts, Catalogue, Deployed, Release};
+use crate::{Artifacts, Catalogue, Deployed, Release, Vault};
 
 /// What the controller needs of the node that runs its workflows.
 pub trait Node: Send + Sync + 'static {
@@ -37,6 +38,10 @@ pub trait Node: Send + Sync + 'static {
 
     /// Reads its node file again, and applies it if it suits these workflows.
     fn reload(&self, all: Vec<Release>) -> impl Future<Output = Result<(), String>> + Send;
+
+    /// Replaces the workers of these workflows that were started with other classes, grants or
+    /// secrets than they would be now. The error has a line for each workflow where it could not.
+    fn refresh(&self, some: Vec<Release>) -> impl Future<Output = Result<(), String>> + Send;
 }
 
 /// A node's account of one workflow.
@@ -52,6 +57,10 @@ pub struct Status {
     pub shortfall: Option<String>,
     /// Why it cannot serve at all.
     pub unavailable: Option<String>,
+    /// What the host enforces.
+    pub sandbox: Vec<Promise>,
+    /// What it may reach beyond that.
+    pub grants: Grants,
 }
 
 /// The one writer of the catalogue.
@@ -59,11 +68,12 @@ pub struct Controller<N> {
     pub(crate) artifacts: Artifacts,
     pub(crate) node: Arc<N>,
     pub(crate) backend: Arc<dyn Backend>,
-    catalogue: Arc<Catalogue>,
+    pub(crate) vault: Vault,
+    pub(crate) catalogue: Arc<Catalogue>,
     /// Changes to one workflow go one at a time. A slow one holds up no other workflow.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
-    /// Those changes hold it for reading, and a reload for writing.
-    settings: RwLock<()>,
+    /// Those changes hold it for reading, and a reload or a change of a secret for writing.
+    pub(crate) settings: RwLock<()>,
     /// Those changes hold it for reading too. The collector of artifacts takes it if it is free, and
     /// else leaves the work to the change that holds it.
     files: Arc<RwLock<()>>,
@@ -74,6 +84,7 @@ impl<N: Node> Controller<N> {
     pub async fn start(
         catalogue: Catalogue,
         artifacts: Artifacts,
+        vault: Vault,
         backend: Arc<dyn Backend>,
         node: Arc<N>,
     ) -> Self {
@@ -81,8 +92,16 @@ impl<N: Node> Controller<N> {
             node.reconcile(&release.stable.plan.name.clone(), Some(release)).await;
         }
         let (turns, settings, files) = Default::default();
-        let controller =
-            Self { artifacts, node, backend, catalogue: catalogue.into(), turns, settings, files };
+        let controller = Self {
+            artifacts,
+            node,
+            backend,
+            vault,
+            catalogue: catalogue.into(),
+            turns,
+            settings,
+            files,
+        };
         controller.collect().await;
         controller
     }
@@ -284,6 +303,8 @@ fn check_canary(stable: &Plan, canary: &Plan, percent: u8) -> Result<(), String>
     } else if stable.singleton || canary.singleton {
         Err("a singleton cannot run beside another version, so it cannot have or be a canary"
             .into())
+    } else if stable.auth != canary.auth {
+        Err("a canary must have the `auth` of the version that serves".into())
     } else if stable.class.value != canary.class.value {
         Err(format!(
             "a canary must have the class of the version that serves, which is `{}`",

@@ -5,8 +5,11 @@ pub mod api;
 mod artifacts;
 mod catalogue;
 mod controller;
+mod secrets;
+mod vault;
 pub mod wire;
 
 pub use artifacts::Artifacts;
 pub use catalogue::{Catalogue, Deployed, Release};
 pub use controller::{Controller, Node, Status};
+pub use vault::Vault;

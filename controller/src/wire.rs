@@ -4,7 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use tactus_host::Schedule;
-use tactus_model::{Delivery, Function, Next, Plan, Queue, Rate, StageId};
+use tactus_model::{Delivery, Function, Grants, Next, Plan, Queue, Quota, Rate, StageId};
+use tactus_sandbox::Promise;
 use tactus_telemetry::{Line, Runs};
 
 use crate::{Deployed, Status};
@@ -13,6 +14,17 @@ use crate::{Deployed, Status};
 pub const MAX_ARTIFACT_SIZE: usize = 4 << 30;
 /// The most files in one deploy.
 pub const MAX_FILES: usize = 50_000;
+/// The most bytes in a secret.
+pub const MAX_SECRET_SIZE: usize = 64 << 10;
+
+/// A secret, without its value.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Secret {
+    /// Its name.
+    pub name: String,
+    /// Those that use it.
+    pub workflows: Vec<String>,
+}
 
 /// A node: where it listens, as URLs, and its classes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,6 +91,12 @@ pub struct Workflow {
     pub max_age_us: Option<u64>,
     /// How often a stored event may run.
     pub delivery: Delivery,
+    /// The name of the secret that callers must show.
+    pub auth: Option<String>,
+    /// What the host enforces.
+    pub sandbox: Vec<Promise>,
+    /// What it may reach beyond that.
+    pub grants: Grants,
     /// Whether every run goes through all the stages, in order.
     pub chain: bool,
     /// The first has the first stage.
@@ -111,6 +129,9 @@ pub struct Segment {
     /// How their workers are scheduled.
     /// Nothing is, while the workflow is unavailable.
     pub in_force: Option<Schedule>,
+    /// What each may use.
+    #[serde(flatten)]
+    pub quota: Quota,
     /// How many workers there are now.
     pub workers: u64,
     /// In order.
@@ -195,6 +216,7 @@ impl Workflow {
         let segments = (plan.segments.iter().enumerate())
             .map(|(index, segment)| Segment {
                 qos: segment.class.clone(),
+                quota: segment.quota.clone(),
                 in_force: status.segments.get(index).map(|(schedule, _)| schedule.clone()),
                 workers: status.segments.get(index).map_or(0, |&(_, workers)| workers),
                 stages: segment.stages.iter().map(|&id| Stage::new(plan, id)).collect(),
@@ -217,6 +239,9 @@ impl Workflow {
             max_steps: plan.max_steps,
             max_age_us: plan.max_age.map(micros),
             delivery: plan.terms.delivery,
+            auth: plan.auth.clone(),
+            sandbox: status.sandbox,
+            grants: status.grants,
             chain: plan.is_chain,
             canary: None,
             segments,

@@ -161,7 +161,10 @@ impl Walk<'_> {
         let strand = self.run.strand(id);
         strand.failures += 1;
         let (task, attempts) = (strand.task, strand.failures);
-        let retry = self.plan.stages[strand.course.stage].retry;
+        let stage = &self.plan.stages[strand.course.stage];
+        // An input that is no array will not become one.
+        let is_final = stage.each && task == Task::Run && failure.cause == Cause::Failed;
+        let retry = stage.retry.filter(|_| !is_final);
         let again = retry
             .and_then(|retry| retry.pause(attempts, rand::random()))
             .map(|pause| self.now + pause);

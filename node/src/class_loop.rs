@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, net, thread};
 
 use tactus_host::{Heirs, Linger, Schedule};
@@ -11,7 +12,7 @@ use tactus_model::Limits;
 use tactus_mom::Share;
 use tactus_mom::backend::Backend;
 use tactus_trigger::Versions;
-use tactus_trigger::http::{self, Door, Mailbox, Reach, Route, Routes};
+use tactus_trigger::http::{self, Certificate, Credential, Door, Mailbox, Reach, Route, Routes};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
@@ -19,6 +20,16 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use crate::deployment::{Assignment, Deployment};
 use crate::feeder::Feeder;
+
+/// How long a connection may be without a request.
+const IDLE: Duration = Duration::from_secs(600);
+
+/// What all loops share.
+#[derive(Clone)]
+pub(crate) struct Commons {
+    pub backend: Arc<dyn Backend>,
+    pub certificate: Certificate,
+}
 
 /// Where a loop is to send the requests for a workflow.
 #[derive(Clone)]
@@ -37,7 +48,7 @@ struct Inside {
     connections: Rc<Cell<usize>>,
     routes: Rc<Routes<Deployment>>,
     hosted: HashMap<u64, Result<Rc<Deployment>, String>>,
-    backend: Arc<dyn Backend>,
+    commons: Commons,
     /// By workflow, for those that are served here.
     feeders: HashMap<String, JoinHandle<()>>,
     /// Dropping the sender stops it.
@@ -54,20 +65,20 @@ pub(crate) struct ClassLoop {
 
 impl ClassLoop {
     /// Configure it before anything else.
-    pub async fn start(name: String, backend: Arc<dyn Backend>) -> io::Result<Self> {
+    pub async fn start(name: String, commons: Commons) -> io::Result<Self> {
         let (mailbox, inbox) = http::mailbox();
         let (commands, mut received) = mpsc::unbounded_channel::<Command>();
         let (failed, failure) = oneshot::channel();
         let serve = async move || {
             let (share, connections, hosted, feeders) = Default::default();
-            let routes = Rc::new(Routes::new(backend.clone()));
+            let routes = Rc::new(Routes::new(commons.backend.clone()));
             let mut inside = Inside {
                 schedule: None,
                 share,
                 connections,
                 routes,
                 hosted,
-                backend,
+                commons,
                 feeders,
                 server: None,
             };
@@ -128,7 +139,7 @@ impl ClassLoop {
     }
 
     /// Returns once new requests and stored runs go to `target`.
-    pub async fn route(&self, name: &str, target: Target) {
+    pub async fn route(&self, name: &str, target: Target, credential: Option<Credential>) {
         let name = name.to_owned();
         let old_feeder = self.ask(move |inside| {
             let hosted = |id| inside.hosted.get(&id).cloned();
@@ -145,10 +156,10 @@ impl ClassLoop {
             };
             let old_feeder = inside.feeders.remove(&name).inspect(JoinHandle::abort);
             if let Some(Route::Here(versions)) = &route {
-                let feeder = Feeder::new(versions.clone(), inside.backend.subscribe(&name));
+                let feeder = Feeder::new(versions.clone(), inside.commons.backend.subscribe(&name));
                 inside.feeders.insert(name.clone(), spawn_local(feeder.run()));
             }
-            inside.routes.set(name, route);
+            inside.routes.set(name, route, credential);
             old_feeder
         });
         if let Some(feeder) = old_feeder.await {
@@ -162,7 +173,9 @@ impl ClassLoop {
             let door = Door {
                 listener: TcpListener::from_std(listener)?,
                 limit: inside.connections.clone(),
-                patience: None,
+                idle: IDLE,
+                certificate: inside.commons.certificate.clone(),
+                spares_locals: false,
             };
             let (stop, stopped) = oneshot::channel();
             inside.server =

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -47,7 +47,7 @@ impl Home {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let lock = self.0.join("tactus.lock");
         // The node replaces these as it likes, so they must never have been anyone else's.
-        if let Some(name) = ["run", "url", "artifacts", "cache"]
+        if let Some(name) = ["run", "url", "artifacts", "cache", "secrets"]
             .iter()
             .find(|name| !lock.exists() && self.0.join(name).exists())
         {
@@ -62,8 +62,19 @@ impl Home {
             self.write("token", &hex::encode(rand::random::<[u8; 32]>()))?;
         }
         unpack::remove(&self.run());
-        fs::create_dir_all(self.run())?;
-        fs::create_dir_all(self.lock(""))?;
+        // Each by itself, as the folder may be one that the operator made, and others can enter.
+        for folder in [
+            self.run(),
+            self.runs(),
+            self.artifacts(),
+            self.secrets(),
+            self.cache(""),
+            self.state(""),
+            self.lock(""),
+        ] {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        }
+        File::options().append(true).create(true).mode(0o600).open(self.catalogue())?;
         Ok(lock)
     }
 
@@ -77,6 +88,10 @@ impl Home {
 
     pub(crate) fn artifacts(&self) -> PathBuf {
         self.0.join("artifacts")
+    }
+
+    pub(crate) fn secrets(&self) -> PathBuf {
+        self.0.join("secrets")
     }
 
     /// The stored runs.

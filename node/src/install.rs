@@ -3,24 +3,29 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use tactus_controller::{Artifacts, Deployed};
-use tactus_host::{Policy, Schedule};
-use tactus_model::{Digest, Function, Stage, StageId};
+use tactus_controller::{Artifacts, Deployed, Vault};
+use tactus_host::{Host, Schedule};
+use tactus_model::{Digest, Function, Grants, Plan, Requirement, Secrets, Stage, StageId};
 use tactus_mom::Keys;
 use tactus_pool::{Health, Launcher, Site};
+use tactus_sandbox::{Walls, Warden};
 use tactus_telemetry::Counters;
+use tactus_trigger::http::Credential;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
 use crate::class_loop::ClassLoop;
+use crate::confinement::{Confinement, check_grants, search_path};
 use crate::deployment::Assignment;
 use crate::home::Home;
-use crate::journal::{Journal, SharedLog};
+use crate::journal::{Journal, Pen, SharedLog};
+use crate::node::Config;
 use crate::roster::Roster;
 use crate::unpack;
 
@@ -28,7 +33,10 @@ pub(crate) struct Installer {
     home: Home,
     artifacts: Artifacts,
     launcher: Launcher,
-    ordinary: Policy,
+    warden: Warden,
+    host: Host,
+    pub walls: Walls,
+    node_file: Option<PathBuf>,
     installs: AtomicU64,
     /// Each install holds a receiver until its workers and its folder are gone.
     alive: watch::Sender<()>,
@@ -39,14 +47,22 @@ pub(crate) struct Installed {
     pub id: u64,
     pub deployed: Deployed,
     pub owner: Arc<ClassLoop>,
-    /// By segment.
-    pub schedules: Vec<Schedule>,
+    pub setting: Setting,
     pub counters: Arc<Counters>,
     pub health: watch::Receiver<Health>,
     /// Closes once its workers are gone, and all that they wrote is in the log.
     pub gone: watch::Receiver<()>,
     /// Whether another version will be waiting for it to go.
     hurried: AtomicBool,
+}
+
+/// What a version's workers were given that is not in the version, and so may change under it.
+#[derive(PartialEq)]
+pub(crate) struct Setting {
+    /// By segment.
+    pub schedules: Vec<Schedule>,
+    grants: Grants,
+    secrets: Arc<Secrets>,
 }
 
 /// Whether to start a worker in each pool that keeps none warm, to see that it can.
@@ -57,15 +73,50 @@ pub(crate) enum Trial {
 }
 
 impl Installer {
-    pub fn new(home: Home, artifacts: Artifacts, launcher: Launcher, ordinary: Policy) -> Self {
-        Self {
-            home,
+    pub fn new(
+        config: &Config,
+        artifacts: Artifacts,
+        launcher: Launcher,
+        host: Host,
+        walls: Walls,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            home: config.home.clone(),
             artifacts,
             launcher,
-            ordinary,
+            warden: Warden::start()?,
+            host,
+            walls,
+            node_file: config.node_file.clone(),
             installs: AtomicU64::new(0),
             alive: watch::Sender::new(()),
+        })
+    }
+
+    /// What a version would be given now, or why it cannot run here.
+    pub fn setting(&self, deployed: &Deployed, roster: &Roster) -> Result<Setting, String> {
+        let plan = &deployed.plan;
+        let broken = self
+            .walls
+            .promises()
+            .into_iter()
+            .find_map(|promise| Some((promise.fix?, promise.subject)));
+        if let Some((fix, subject)) =
+            broken.filter(|_| plan.require.contains(&Requirement::Sandbox))
+        {
+            return Err(format!(
+                "the workflow requires its whole sandbox, but this host cannot confine {subject}; {fix}"
+            ));
         }
+        Ok(Setting {
+            schedules: roster
+                .postings(deployed)?
+                .into_iter()
+                .map(|posting| posting.schedule)
+                .collect(),
+            grants: roster.grants(&plan.name),
+            secrets: Vault(self.home.secrets()).read(plan)?.into(),
+        })
     }
 
     pub async fn install(
@@ -75,13 +126,21 @@ impl Installer {
         (log, keys): (SharedLog, Keys),
         trial: Trial,
     ) -> Result<Installed, String> {
-        let postings = roster.postings(deployed)?;
+        let (setting, postings) = (self.setting(deployed, roster)?, roster.postings(deployed)?);
         let Deployed { version, plan } = deployed.clone();
+        if trial == Trial::Run {
+            check_grants(&setting.grants, &plan.name)?;
+        }
         let class = &roster.classes[&plan.class.value];
         let id = self.installs.fetch_add(1, Relaxed);
         let folder = self.home.run().join(format!("{}.{id}", plan.name));
 
-        let (journal, write) = Journal::new(log, version.number);
+        let (journal, write) = Journal::new(Pen {
+            log,
+            workflow: plan.name.clone(),
+            version: version.number,
+            secrets: setting.secrets.clone(),
+        });
         let (written, gone) = watch::channel(());
         let (leftover, held) = (folder.clone(), (self.alive.subscribe(), class.the_loop.clone()));
         tokio::spawn(async move {
@@ -91,32 +150,45 @@ impl Installer {
             drop(held);
         });
 
-        let (state, lock) = (self.home.state(&plan.name), self.home.lock(&plan.name));
-        let folders = [state.clone(), self.home.cache(&plan.name)];
-        let (artifacts, files) = (self.artifacts.clone(), folder.join("files"));
+        let (state, lock, cache) =
+            (self.home.state(&plan.name), self.home.lock(&plan.name), self.code(deployed));
+        let code: BTreeMap<_, _> =
+            cache.keys().map(|&id| (id, folder.join(format!("code-{id}")))).collect();
+        let (artifacts, files, its_plan) =
+            (self.artifacts.clone(), folder.join("files"), plan.clone());
+        let confinement =
+            self.confinement(&plan, roster, code.values().chain([&files]).cloned().collect());
         let unpacked = spawn_blocking(move || {
-            folders.iter().try_for_each(fs::create_dir_all)?;
-            anyhow::Ok((unpack::unpack(&version.bundle, &artifacts, &files)?, File::create(lock)?))
+            [&confinement.state, &confinement.cache]
+                .into_iter()
+                .try_for_each(fs::create_dir_all)?;
+            let layout = unpack::unpack(&version.bundle, &artifacts, &files)?;
+            let sandboxes = confinement.sandboxes(&its_plan, &layout.working_folder())?;
+            anyhow::Ok((layout, sandboxes, File::create(lock)?))
         });
         let unpacked = unpacked.await.unwrap_or_else(|error| Err(error.into()));
-        let (layout, lock) = unpacked.map_err(|error| format!("{error:#}"))?;
+        let (layout, (sandboxes, compiler), lock) =
+            unpacked.map_err(|error| format!("{error:#}"))?;
         let (listener, warm) = (journal.clone(), plan.warm.unwrap_or(class.is_realtime().into()));
-        let schedules = postings.iter().map(|posting| posting.schedule.clone()).collect();
-        let cache = self.code(deployed);
         let site = Arc::new(Site {
             plan: plan.clone(),
             layout,
-            code: cache.keys().map(|&id| (id, folder.join(format!("code-{id}")))).collect(),
+            code,
             scratch: folder.join("scratch"),
             state,
             postings,
+            sandboxes,
+            secrets: setting.secrets.clone(),
+            search: search_path(),
             warm,
-            ordinary: self.ordinary,
+            ordinary: self.host.ordinary(),
             lock,
             launcher: self.launcher.clone(),
+            warden: self.warden.clone(),
+            note: journal.for_warden(),
             listen: Box::new(move |output| listener.listen(output)),
         });
-        site.compile(&cache).await?;
+        site.compile(&cache, compiler).await?;
         // A link of its own, as a version that retires may still start workers after its cache has gone.
         let linked = cache.values().zip(site.code.values()).try_for_each(|(from, to)| {
             fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))
@@ -143,7 +215,7 @@ impl Installer {
             id,
             deployed: deployed.clone(),
             owner,
-            schedules,
+            setting,
             counters,
             health,
             gone,
@@ -169,6 +241,22 @@ impl Installer {
         self.alive.closed().await;
     }
 
+    fn confinement(&self, plan: &Plan, roster: &Roster, own: Vec<PathBuf>) -> Confinement {
+        let key = roster.file.tls.as_ref().map(|tls| tls.key.clone());
+        Confinement {
+            walls: self.walls,
+            private: [Some(self.home.path().into()), self.node_file.clone(), key]
+                .into_iter()
+                .flatten()
+                .collect(),
+            grants: roster.grants(&plan.name),
+            own,
+            state: self.home.state(&plan.name),
+            cache: self.home.cache(&plan.name),
+            memory: self.host.memory / 2,
+        }
+    }
+
     /// Where each WASM stage's machine code is cached: under the digest of its module.
     fn code(&self, Deployed { version, plan }: &Deployed) -> BTreeMap<StageId, PathBuf> {
         let code = |(id, stage): (StageId, &Stage)| {
@@ -183,6 +271,11 @@ impl Installer {
 impl Installed {
     pub fn is(&self, desired: &Deployed) -> bool {
         Arc::ptr_eq(&desired.version, &self.deployed.version)
+    }
+
+    /// What its callers must show.
+    pub fn credential(&self) -> Option<Credential> {
+        self.deployed.plan.auth.as_ref().map(|name| Credential::new(&self.setting.secrets.0[name]))
     }
 
     /// Has it wait only briefly for bodies that are still coming in, when it retires.

@@ -3,8 +3,10 @@
 
 mod caller;
 mod class_loop;
+mod confinement;
 mod deployment;
 mod feeder;
+mod hints;
 mod home;
 mod install;
 mod journal;
@@ -14,6 +16,7 @@ mod reconciler;
 mod roster;
 mod unpack;
 
+pub use confinement::probe_walls;
 pub use home::Home;
 pub use node::{Config, Node};
 pub use roster::{read_node_file, read_toml_file};

@@ -10,25 +10,27 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::routing::any;
 use hyper_util::service::TowerToHyperService;
-use tactus_controller::{Artifacts, Catalogue, Controller, api};
+use tactus_controller::{Artifacts, Catalogue, Controller, Vault, api};
 use tactus_disk::Disk;
 use tactus_host::{Heirs, Host};
 use tactus_model::{BEST_EFFORT, NodeFile, Problem, STRICT};
-use tactus_mom::backend::Backend;
+
 use tactus_pool::Launcher;
-use tactus_trigger::http::{Door, Mailbox};
+use tactus_trigger::http::{Certificate, Door, Mailbox};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
+use crate::class_loop::Commons;
+use crate::confinement::probe_walls;
 use crate::home::Home;
 use crate::install::Installer;
 use crate::reconciler::{Books, Reconciler};
@@ -62,6 +64,10 @@ impl Config {
         for (name, address) in [(BEST_EFFORT, self.listen), (STRICT, self.strict_listen)] {
             file.classes.0.entry(name.into()).and_modify(|class| class.listen = Some(address));
         }
+        ensure!(
+            file.tls.is_some() || self.control.ip().to_canonical().is_loopback(),
+            "the control port needs TLS anywhere but on loopback; give the node file a [tls] with `cert` and `key`"
+        );
         Ok(file)
     }
 }
@@ -89,26 +95,30 @@ impl Node {
         let catalogue = Catalogue::open(&home.catalogue())
             .with_context(|| format!("cannot open {}", home.catalogue().display()))?;
         let disk = Arc::new(Disk::open(home.runs())?);
-        let backend: Arc<dyn Backend> = disk.clone();
-        let (roster, listeners) = Roster::default().successor(file, &host, &backend).await?;
+        let commons = Commons { backend: disk.clone(), certificate: Certificate::default() };
+        let (roster, listeners) = Roster::default().successor(file, &host, &commons).await?;
         roster.put_in_force().await?;
-        let (control, control_url) = bind(config.control, "--control")?;
+        let (control, address) = bind(config.control, "--control")?;
+        let (control_url, vault) = (format!("http://{address}"), Vault(home.secrets()));
         let artifacts = Artifacts::open(home.artifacts(), home.run())?;
 
+        let walls = probe_walls()?;
         let (launcher, helpers) = Launcher::new(&host)?;
         let helpers = spawn_local(helpers);
-        let installer = Installer::new(home.clone(), artifacts.clone(), launcher, host.ordinary());
+        let installer = Installer::new(&config, artifacts.clone(), launcher, host.clone(), walls)?;
         let roster = Arc::new(roster);
         let books = Mutex::new(Books { roster: roster.clone(), workflows: Default::default() });
         let reconciler = Arc::new(Reconciler {
             config,
             host,
             installer,
-            backend: backend.clone(),
+            commons: commons.clone(),
             control_url,
             books,
         });
-        let controller = Controller::start(catalogue, artifacts, backend, reconciler.clone()).await;
+        let controller =
+            Controller::start(catalogue, artifacts, vault, commons.backend, reconciler.clone())
+                .await;
         roster.open(listeners).await?;
 
         let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone());
@@ -116,7 +126,9 @@ impl Node {
         let door = Door {
             listener: TcpListener::from_std(control)?,
             limit: Rc::new(Cell::new(CONTROL_CONNECTIONS)),
-            patience: Some(CONTROL_PATIENCE),
+            idle: CONTROL_PATIENCE,
+            certificate: commons.certificate,
+            spares_locals: true,
         };
         let (stop_api, stopped) = oneshot::channel();
         let api = spawn_local(door.serve(TowerToHyperService::new(router), stopped));

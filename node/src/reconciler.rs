@@ -10,10 +10,10 @@ use tactus_controller::{Deployed, Release, Status};
 use tactus_host::Host;
 use tactus_model::Plan;
 use tactus_mom::Keys;
-use tactus_mom::backend::Backend;
+
 use tokio::time::timeout;
 
-use crate::class_loop::Target;
+use crate::class_loop::{Commons, Target};
 use crate::install::{Installed, Installer, Trial};
 use crate::journal::SharedLog;
 use crate::node::Config;
@@ -26,7 +26,7 @@ pub(crate) struct Reconciler {
     pub config: Config,
     pub host: Host,
     pub installer: Installer,
-    pub backend: Arc<dyn Backend>,
+    pub commons: Commons,
     pub control_url: String,
     pub books: Mutex<Books>,
 }
@@ -132,11 +132,17 @@ impl tactus_controller::Node for Reconciler {
     fn status(&self, deployed: &Deployed) -> Status {
         let (roster, plan) = (self.roster(), &deployed.plan);
         let url = format!("{}/invoke/{}", roster.url(&plan.class.value), plan.name);
-        let status = Status { url, shortfall: roster.shortfall(plan), ..Status::default() };
+        let status = Status {
+            url,
+            shortfall: roster.shortfall(plan),
+            sandbox: self.installer.walls.promises().into(),
+            grants: roster.grants(&plan.name),
+            ..Status::default()
+        };
         match self.hosted(deployed) {
             Some(Ok(installed)) => {
                 let workers = installed.counters.workers.iter().map(|count| count.get());
-                let segments = installed.schedules.iter().cloned().zip(workers).collect();
+                let segments = installed.setting.schedules.iter().cloned().zip(workers).collect();
                 Status {
                     segments,
                     runs: installed.counters.read(),
@@ -163,16 +169,21 @@ impl tactus_controller::Node for Reconciler {
 
     async fn reload(&self, all: Vec<Release>) -> Result<(), String> {
         self.change_roster(&all).await.map_err(|error| format!("{error:#}"))?;
-        // A worker's threads and children have its schedule too, so it is replaced, not changed.
+        self.refresh(all).await.map_err(|failures| {
+            format!("the node file was applied, but some workers could not be replaced; mend them and reload again{failures}")
+        })
+    }
+
+    /// A worker's threads and children have its schedule and sandbox too, so it is replaced, not changed.
+    async fn refresh(&self, all: Vec<Release>) -> Result<(), String> {
         let (roster, mut failures) = (self.roster(), String::new());
         let versions =
             all.iter().flat_map(|release| release.versions().map(move |one| (release, one)));
         for (release, deployed) in versions.collect::<Vec<_>>() {
-            let (name, postings) = (&deployed.plan.name, roster.postings(deployed));
-            let schedules = postings.iter().flatten().map(|posting| &posting.schedule);
+            let (name, setting) = (&deployed.plan.name, self.installer.setting(deployed, &roster));
             if self
                 .hosted(deployed)
-                .is_some_and(|now| now.is_ok_and(|now| now.schedules.iter().eq(schedules)))
+                .is_some_and(|now| now.is_ok_and(|now| Ok(&now.setting) == setting.as_ref()))
             {
                 continue;
             }
@@ -181,12 +192,7 @@ impl tactus_controller::Node for Reconciler {
             }
             self.reconcile(name, Some(release.clone())).await;
         }
-        match &*failures {
-            "" => Ok(()),
-            _ => Err(format!(
-                "the classes were applied, but some workers could not be replaced; mend them and reload again{failures}"
-            )),
-        }
+        if failures.is_empty() { Ok(()) } else { Err(failures) }
     }
 }
 
@@ -216,7 +222,7 @@ impl Reconciler {
         self.config.node_file.as_ref().context("the node was started without --config")?;
         let old = self.roster();
         let (new, listeners) =
-            old.successor(self.config.read(&self.host)?, &self.host, &self.backend).await?;
+            old.successor(self.config.read(&self.host)?, &self.host, &self.commons).await?;
         for deployed in
             all.iter().flat_map(Release::versions).filter(|deployed| old.postings(deployed).is_ok())
         {
@@ -254,13 +260,14 @@ impl Reconciler {
 
     /// Sends new requests to `next`, and lets go of what served before.
     async fn switch(&self, name: &str, next: Option<Serving>) {
+        let credential = next.as_ref().and_then(|next| next.stable.as_ref().ok()?.credential());
         let (owner, others) = match &next {
             Some(Serving { stable: Ok(next), canary }) => {
                 let canary = canary
                     .as_ref()
                     .and_then(|(canary, percent)| Some((canary.as_ref().ok()?.id, *percent)));
                 // The owner learns first, so that no loop passes a request to one that passes it back.
-                next.owner.route(name, Target::Hosted(next.id, canary)).await;
+                next.owner.route(name, Target::Hosted(next.id, canary), credential.clone()).await;
                 (Some(next.owner.clone()), Target::Elsewhere(next.owner.mailbox.clone()))
             }
             Some(Serving { stable: Err(why), .. }) => (None, Target::Unavailable(why.clone())),
@@ -268,7 +275,7 @@ impl Reconciler {
         };
         for class in self.roster().classes.values() {
             if owner.as_ref().is_none_or(|owner| !Arc::ptr_eq(owner, &class.the_loop)) {
-                class.the_loop.route(name, others.clone()).await;
+                class.the_loop.route(name, others.clone(), credential.clone()).await;
             }
         }
         self.entry(name, |entry| entry.serving = next);

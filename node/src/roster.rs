@@ -11,14 +11,15 @@ use anyhow::{Context, Result, ensure};
 use tactus_controller::{Deployed, wire};
 use tactus_host::{Grant, Host};
 use tactus_model::{
-    BEST_EFFORT, Class, FileMistake, Limits, MAX_FILE_SIZE, NodeFile, Plan, Requirement, STRICT,
+    BEST_EFFORT, Class, FileMistake, Grants, Limits, MAX_FILE_SIZE, NodeFile, Plan, Requirement,
+    STRICT,
 };
-use tactus_mom::backend::Backend;
+
 use tactus_pool::{Posting, Seats};
-use tactus_trigger::http::Reach;
+use tactus_trigger::http::{Certificate, Identity, Reach};
 use tokio::net::TcpSocket;
 
-use crate::class_loop::ClassLoop;
+use crate::class_loop::{ClassLoop, Commons};
 
 /// The connections that the control port may have, and the descriptors kept for it and the store.
 pub(crate) const CONTROL_CONNECTIONS: usize = 128;
@@ -38,7 +39,11 @@ pub fn read_node_file(path: Option<&Path>, host: Option<&Host>) -> Result<NodeFi
     let Some(path) = path else { return Ok(NodeFile::default()) };
     let text = read_toml_file(path)?;
     let parsed = NodeFile::parse(&text, host.map(|host| &*host.cpus));
-    Ok(parsed.map_err(|mistake| FileMistake { mistake, file: path.into(), text })?)
+    let mut file = parsed.map_err(|mistake| FileMistake { mistake, file: path.into(), text })?;
+    for pem in file.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]) {
+        *pem = path.with_file_name("").join(&pem);
+    }
+    Ok(file)
 }
 
 /// It never changes: a reload makes the next, which takes over the loops of the classes that stay.
@@ -46,11 +51,14 @@ pub fn read_node_file(path: Option<&Path>, host: Option<&Host>) -> Result<NodeFi
 pub(crate) struct Roster {
     pub file: NodeFile,
     pub classes: BTreeMap<String, Running>,
+    identity: Option<Identity>,
+    certificate: Certificate,
 }
 
 pub(crate) struct Running {
     pub the_loop: Arc<ClassLoop>,
-    pub url: Option<String>,
+    /// Where a client on this machine reaches its port.
+    address: Option<SocketAddr>,
     asked: Class,
     grant: Grant,
     limits: Limits,
@@ -66,16 +74,18 @@ impl Roster {
         &self,
         file: NodeFile,
         host: &Host,
-        backend: &Arc<dyn Backend>,
+        commons: &Commons,
     ) -> Result<(Self, Unopened)> {
+        let identity =
+            file.tls.as_ref().map(Identity::load).transpose().map_err(anyhow::Error::msg)?;
         let (mut classes, mut unopened) = (BTreeMap::new(), Vec::new());
         for (name, asked) in &file.classes.0 {
             let old = self.classes.get(name);
-            let url = match (asked.listen, old.filter(|old| old.asked.listen == asked.listen)) {
-                (_, Some(old)) => old.url.clone(),
+            let address = match (asked.listen, old.filter(|old| old.asked.listen == asked.listen)) {
+                (_, Some(old)) => old.address,
                 (None, None) => None,
                 (Some(address), None) => {
-                    let (listener, url) = bind(
+                    let (listener, bound) = bind(
                         address,
                         &match &**name {
                             BEST_EFFORT => "--listen".into(),
@@ -84,12 +94,12 @@ impl Roster {
                         },
                     )?;
                     unopened.push((name.clone(), listener));
-                    Some(url)
+                    Some(bound)
                 }
             };
             let the_loop = match old {
                 Some(old) => old.the_loop.clone(),
-                None => ClassLoop::start(name.clone(), backend.clone()).await?.into(),
+                None => ClassLoop::start(name.clone(), commons.clone()).await?.into(),
             };
             let limits = limits(asked.limits, host, file.classes.0.len())
                 .with_context(|| format!("class `{name}`"))?;
@@ -103,14 +113,15 @@ impl Roster {
             }
             classes.insert(
                 name.clone(),
-                Running { the_loop, url, asked: asked.clone(), grant, limits, seats },
+                Running { the_loop, address, asked: asked.clone(), grant, limits, seats },
             );
         }
-        Ok((Self { file, classes }, unopened))
+        Ok((Self { file, classes, identity, certificate: commons.certificate.clone() }, unopened))
     }
 
-    /// Gives each loop its schedule and its limits.
+    /// Gives each loop its schedule and its limits, and the ports their certificate.
     pub async fn put_in_force(&self) -> Result<()> {
+        self.certificate.set(self.identity.clone());
         for (name, Running { the_loop, grant, limits, seats, .. }) in &self.classes {
             (the_loop.configure(grant.the_loop.clone(), *limits).await)
                 .with_context(|| format!("the kernel refuses class `{name}` {}", grant.the_loop))?;
@@ -130,7 +141,7 @@ impl Roster {
     /// Closes the ports that `next` has no more. A loop that it lacks ends with its last request.
     pub fn close_all_but(&self, next: &Self) {
         for (name, old) in &self.classes {
-            if next.classes.get(name).is_none_or(|new| new.url.is_none()) {
+            if next.classes.get(name).is_none_or(|new| new.address.is_none()) {
                 let (closed, the_loop) = (old.the_loop.close(), old.the_loop.clone());
                 tokio::spawn(async move {
                     closed.await;
@@ -180,6 +191,10 @@ impl Roster {
     })
     }
 
+    pub fn grants(&self, workflow: &str) -> Grants {
+        self.file.grants.get(workflow).cloned().unwrap_or_default()
+    }
+
     /// What the host withholds from any class of `plan`.
     pub fn shortfall(&self, plan: &Plan) -> Option<String> {
         let names =
@@ -191,15 +206,20 @@ impl Roster {
 
     /// The port of a class, or else the general one.
     pub fn url(&self, class: &str) -> String {
-        let url = |name| self.classes.get(name)?.url.clone();
+        let url = |name| self.url_of(self.classes.get(name)?);
         url(class).or_else(|| url(BEST_EFFORT)).unwrap_or_default()
+    }
+
+    fn url_of(&self, class: &Running) -> Option<String> {
+        let scheme = if self.identity.is_some() { "https" } else { "http" };
+        class.address.map(|address| format!("{scheme}://{address}"))
     }
 
     pub fn describe(&self, control: String) -> wire::Node {
         let mut classes: Vec<_> = (self.classes.iter())
             .map(|(name, class)| wire::Class {
                 name: name.clone(),
-                url: class.url.clone(),
+                url: self.url_of(class),
                 asked: class.asked.schedule.clone(),
                 in_force: class.grant.workers.clone(),
                 shortfall: class.grant.shortfall.clone(),
@@ -245,8 +265,8 @@ fn limits(asked: Limits, host: &Host, classes: usize) -> Result<Limits> {
     })
 }
 
-/// Listens, and returns the URL at which a client on this machine gets there.
-pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(net::TcpListener, String)> {
+/// Listens, and returns the address at which a client on this machine gets there.
+pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(net::TcpListener, SocketAddr)> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -260,5 +280,5 @@ pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(net::TcpListen
     if bound.ip().is_unspecified() {
         bound.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    Ok((listener, format!("http://{bound}")))
+    Ok((listener, bound))
 }

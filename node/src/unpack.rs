@@ -27,8 +27,11 @@ pub(crate) fn unpack(bundle: &Bundle, artifacts: &Artifacts, root: &Path) -> Res
 
 /// Removes a tree that may have read-only folders. What will not go is tried again at next start.
 pub(crate) fn remove(root: &Path) {
-    set_folder_modes(root, 0o700);
-    let _ = fs::remove_dir_all(root);
+    // Root never gets as far as changing modes, which a link put there meanwhile could misdirect.
+    if fs::remove_dir_all(root).is_err() && !rustix::process::geteuid().is_root() {
+        set_folder_modes(root, 0o700);
+        let _ = fs::remove_dir_all(root);
+    }
 }
 
 fn set_folder_modes(root: &Path, mode: u32) {

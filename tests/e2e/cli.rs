@@ -113,6 +113,9 @@ fn list_and_describe_show_what_serves() {
     let shown = node.cli(&["list"]).ok() + "\n" + &node.cli(&["describe", "w"]).ok();
     let (before, after) = shown.split_once("deployed ").unwrap();
     let timeless = format!("{before}deployed TIME{}", &after[20..]);
+    // What confines it depends on the host.
+    let lines = timeless.lines().map(|line| line.split("confined by").next().unwrap().trim_end());
+    let timeless = lines.collect::<Vec<_>>().join("\n");
     insta::assert_snapshot!(
         timeless.replace(&node.listen, "http://NODE").replace(" at nice 10", "")
     );

@@ -27,7 +27,9 @@ fn a_key_keeps_its_order_through_retries_and_a_deploy_to_another_class() {
                 node.deploy("qos = 'strict'", &[&flaky("new")]).ok();
             }
             scope.spawn(move || keyed(node, "k", "", &n.to_string()).bytes());
-            eventually("the first begins", || node.processes("").len() > node.processes("tactus").len());
+            eventually("the first begins", || {
+                node.processes("").len() > node.processes("tactus").len()
+            });
             node.until_waiting(waiting);
         }
         node.put_state("go");
@@ -66,8 +68,8 @@ fn a_key_stays_on_its_worker_and_holds_up_no_other() {
             scope
                 .spawn(|| {
                     (2..50).for_each(|calls| {
-                        assert_eq!(keyed(&node, key, "/calls", "").text(), calls.to_string())
-                    })
+                        assert_eq!(keyed(&node, key, "/calls", "").text(), calls.to_string());
+                    });
                 })
                 .join()
                 .unwrap();

@@ -87,28 +87,22 @@ fn a_workflow_and_its_class_each_have_a_rate() {
 #[test]
 fn workflows_take_turns_under_the_concurrency_of_their_class() {
     let node = Node::configured("[class.best-effort]\nconcurrency = 1");
-    node.deploy("warm = 2", &[&probe(Kind::Dlf)]).ok();
-    let notes = node.home("state/w/notes");
-    let neighbour = node.deploy_as(
-        "other",
-        "",
-        &format!("spawn = ['sh', '-c', 'echo -n N >> \"$0\"', {notes:?}]"),
-    );
+    node.deploy("warm = 2", &[&probe(Kind::Dlf), "spawn = ['date', '+%s%N']"]).ok();
+    let neighbour = node.deploy_as("other", "", "spawn = ['date', '+%s%N']");
     thread::scope(|scope| {
         scope.spawn(|| node.call("/hold?go").text());
         node.until_holding(1);
-        for _ in 0..5 {
-            scope.spawn(|| node.call("/state?f").text());
-        }
+        let flood = [(); 5].map(|()| scope.spawn(|| node.call("/state?f").text()));
         node.until_waiting(5);
-        scope.spawn(|| send("GET", &neighbour, &[], ()).text());
+        let neighbour = scope.spawn(|| send("GET", &neighbour, &[], ()).text());
         eventually("it waits too", || {
             node.cli(&["describe", "other", "--json"]).json()["runs"]["waiting"] == 1
         });
         assert_eq!(node.state("notes"), "");
         node.put_state("go");
+        let (times, its_time) = (flood.map(|run| run.join().unwrap()), neighbour.join().unwrap());
+        assert_eq!(times.iter().filter(|&time| *time < its_time).count(), 1);
     });
-    assert_eq!(node.state("notes"), "fNffff");
 }
 
 #[test]

@@ -185,12 +185,7 @@ impl<'a> Run<'a> {
     ) -> Result<(Event, &'a To), (Cause, usize)> {
         if self.graph.stages[n].each {
             let output = self.each(n, event);
-            let result = output.and_then(|output| self.route(n, output).map_err(|why| (why, 1)));
-            // `retry` holds for each element, which leaves open what it does for the whole.
-            let whole_fails =
-                matches!(result, Err((Cause::NoArray | Cause::NoRule | Cause::BadRule, _)));
-            self.undecided |= whole_fails && self.graph.stages[n].attempts > Some(1);
-            return result;
+            return output.and_then(|output| self.route(n, output).map_err(|why| (why, 1)));
         }
         self.retry(n, |run| {
             let output = run.call(n, event, strand.id)?;

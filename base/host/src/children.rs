@@ -7,8 +7,8 @@ use std::io;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, set_child_subreaper,
-    waitid, waitpid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpgrp, getpid, kill_process,
+    kill_process_group, set_child_subreaper, waitid, waitpid,
 };
 
 use crate::threads::Thread;
@@ -32,8 +32,15 @@ pub fn list() -> io::Result<Vec<Pid>> {
 /// own children are this process's.
 pub fn kill_all_but(keep: impl Fn(Pid) -> bool) -> io::Result<Vec<Pid>> {
     let mut doomed = list()?;
+    doomed.retain(|&pid| !keep(pid));
+    // One signal reaches a whole group, however fast that forks.
+    for group in
+        doomed.iter().flat_map(|&pid| getpgid(Some(pid))).filter(|&group| group != getpgrp())
+    {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
     // One that has gained privileges cannot be killed, and must not be waited for.
-    doomed.retain(|&pid| !keep(pid) && kill_process(pid, Signal::KILL).is_ok());
+    doomed.retain(|&pid| kill_process(pid, Signal::KILL).is_ok());
     Ok(doomed)
 }
 

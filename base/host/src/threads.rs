@@ -6,7 +6,7 @@
 use std::fs;
 use std::time::Duration;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Uid};
 
 /// One thread of some process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,6 +33,13 @@ impl Thread {
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         let sleeps = field("voluntary_ctxt_switches:")?.parse().ok()?;
         Some(Activity { runnable: field("State:")?.starts_with('R'), sleeps })
+    }
+
+    /// Whom it runs as. None if it is gone.
+    pub fn user(self) -> Option<Uid> {
+        let status = self.read("status")?;
+        let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+        ids.split_whitespace().next()?.parse().ok().map(Uid::from_raw)
     }
 
     /// None if it is gone, or the kernel does not count it.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use cel::common::ast::{Expr, LiteralValue, operators};
 use cel::common::types::{
     CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt,
 };
@@ -68,6 +69,8 @@ impl Compiler {
 pub struct Conditions {
     env: Arc<Env>,
     rules: Vec<Option<(String, cel::IdedExpr)>>,
+    /// The only attributes that they can read, if they name them all.
+    keys: Option<Vec<String>>,
 }
 
 impl Conditions {
@@ -77,12 +80,22 @@ impl Conditions {
         let compile = |rule: &Rule| {
             rule.when.clone().map(|when| compiler.compile(&when).map(|cel| (when, cel))).transpose()
         };
-        Ok(Self { rules: rules.iter().map(compile).collect::<Result<_, _>>()?, env: compiler.0 })
+        let (rules, mut keys): (Vec<_>, _) =
+            (rules.iter().map(compile).collect::<Result<_, _>>()?, Vec::new());
+        let names_all =
+            rules.iter().flatten().all(|(_, condition)| name_keys(condition, &mut keys));
+        Ok(Self { rules, keys: names_all.then_some(keys), env: compiler.0 })
     }
 
     /// The first rule that holds for a stage's output, or why there is none.
     pub fn choose(&self, output: &[u8], attributes: &[u8]) -> Result<usize, String> {
-        let scope = Scope { output, attributes, parsed: OnceLock::new(), map: OnceLock::new() };
+        let scope = Scope {
+            output,
+            attributes,
+            keys: self.keys.as_deref(),
+            parsed: OnceLock::new(),
+            map: OnceLock::new(),
+        };
         let mut context = Context::with_env(self.env.clone());
         context.set_variable_resolver(&scope);
         for (index, rule) in self.rules.iter().enumerate() {
@@ -100,10 +113,39 @@ impl Conditions {
     }
 }
 
+/// Adds the attributes that `condition` names to `keys`, and says whether it can read no other.
+fn name_keys(condition: &cel::IdedExpr, keys: &mut Vec<String>) -> bool {
+    let is_all =
+        |part: &cel::IdedExpr| matches!(&part.expr, Expr::Ident(name) if name == "attributes");
+    let key = match &condition.expr {
+        Expr::Select(select) if is_all(&select.operand) => &select.field,
+        Expr::Call(call) => match (&*call.func_name, &call.args[..]) {
+            (operators::INDEX, [map, key]) | (operators::IN, [key, map])
+                if let (true, Expr::Literal(LiteralValue::String(key))) =
+                    (is_all(map), &key.expr) =>
+            {
+                key.inner()
+            }
+            _ => {
+                return call
+                    .target
+                    .iter()
+                    .map(Box::as_ref)
+                    .chain(&call.args)
+                    .all(|part| name_keys(part, keys));
+            }
+        },
+        _ => return !condition.references().has_variable("attributes"),
+    };
+    keys.push(key.into());
+    true
+}
+
 /// The variables, each made only if a condition gets as far as reading it.
 struct Scope<'a> {
     output: &'a [u8],
     attributes: &'a [u8],
+    keys: Option<&'a [String]>,
     parsed: OnceLock<serde_json::Result<Box<dyn Val>>>,
     map: OnceLock<CelMap<'a>>,
 }
@@ -119,7 +161,11 @@ impl VariableResolver for Scope<'_> {
                 Some(CowVal::Borrowed(&**parsed.as_ref().ok()?))
             }
             "attributes" => Some(CowVal::Borrowed(self.map.get_or_init(|| {
+                let is_read = |key| {
+                    self.keys.is_none_or(|keys| keys.iter().any(|read| read.as_bytes() == key))
+                };
                 let entries = attributes::public(self.attributes)
+                    .filter(|&(key, _)| is_read(key))
                     .map(|(key, value)| (CelMapKey::String(text(key)), Box::new(text(value)) as _));
                 entries.collect::<HashMap<_, _>>().into()
             }))),
@@ -132,9 +178,9 @@ impl VariableResolver for Scope<'_> {
     }
 }
 
-/// JSON as some editors save it, as a parser wants it.
-pub fn without_bom(json: &[u8]) -> &[u8] {
-    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
+/// Text without the mark that some editors put before it.
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 fn value(json: Json) -> Box<dyn Val> {
@@ -179,6 +225,7 @@ mod tests {
             "attributes.unit == 'mm' && attributes['unit'] == 'mm' && attributes.unit.startsWith('m')",
             "attributes.error.kind == 'timeout' && attributes['header.x-line'].matches('^f.+r$')",
             "has(attributes.unit) && !('other' in attributes) && type(output.score) == int",
+            "attributes['unit'] == 'mm' && size(attributes) == 3 && attributes['un' + 'it'] == 'mm'",
         ] {
             assert_eq!(holds(when, output), Ok(true), "{when}");
             assert_eq!(holds(&format!("!({when})"), output), Ok(false), "{when}");

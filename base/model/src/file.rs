@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use crate::plan::{Library, Requirement};
 use crate::queue::{Delivery, Full, Order};
-use crate::units::{Rate, Size, Time};
+use crate::units::{Flow, Rate, Size, Time};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +30,7 @@ pub(crate) struct WorkflowFile {
     pub singleton: Option<Spanned<bool>>,
     pub max_steps: Option<Spanned<i64>>,
     pub max_age: Option<Spanned<Time>>,
+    pub auth: Option<AuthTable>,
     #[serde(default)]
     pub delivery: Delivery,
     #[serde(default)]
@@ -53,6 +54,12 @@ pub(crate) struct QueueTable {
 pub(crate) struct KeepTable {
     pub succeeded: Option<Spanned<Time>>,
     pub failed: Option<Spanned<Time>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"a table such as { secret = "NAME" }"#)]
+pub(crate) struct AuthTable {
+    pub secret: Spanned<String>,
 }
 
 /// Asks the type itself, so that there is no list to keep in step with it.
@@ -81,6 +88,12 @@ pub(crate) struct StageTable {
     pub retry: Option<RetryTable>,
     pub catch: Option<Spanned<String>>,
     pub next: Option<Spanned<NextValue>>,
+    pub memory: Option<Spanned<Size>>,
+    pub processes: Option<Spanned<i64>>,
+    pub log_rate: Option<Spanned<Flow>>,
+    #[serde(default)]
+    pub network: bool,
+    pub secrets: Option<Spanned<Words>>,
 }
 
 #[derive(Deserialize)]

@@ -15,7 +15,9 @@ mod node_file;
 mod plan;
 mod problem;
 mod queue;
+mod quota;
 mod run;
+mod secrets;
 mod segments;
 pub mod tables;
 mod units;
@@ -27,12 +29,14 @@ pub use condition::{Conditions, without_bom};
 pub use course::{Course, Task};
 pub use failure::{Cause, Failure};
 pub use mistake::{FileMistake, Mistake};
-pub use node_file::{NodeFile, parse_address};
+pub use node_file::{Grants, NodeFile, Tls, parse_address};
 pub use plan::{
     Function, Library, Located, Next, Plan, Requirement, Retry, Rule, Segment, Stage, StageId,
 };
 pub use problem::Problem;
 pub use queue::{Delivery, Full, Order, Queue, Terms};
+pub use quota::{Quota, SECRET_NAMES, is_secret_name};
 pub use run::{Listing, Record, RunId, Selection, Status, Timestamp};
+pub use secrets::Secrets;
 pub use units::{Rate, parse_time, show_size, show_time};
 pub use validate::{MAX_FILE_SIZE, is_name};

@@ -24,7 +24,7 @@ impl Mistake {
     }
 
     /// The line of `source` that the mistake starts on, from 1.
-    fn line(&self, source: &str) -> usize {
+    pub fn line(&self, source: &str) -> usize {
         source.bytes().take(self.span.start).filter(|&byte| byte == b'\n').count() + 1
     }
 

@@ -1,15 +1,17 @@
-//! The node file: the node's name, and its classes.
+//! The node file: the node's name, its classes, its certificate, and what it grants to workflows.
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tactus_host::{Policy, Schedule};
 use toml::Spanned;
 
 use crate::class::{BEST_EFFORT, Class, Classes, Limits, STRICT};
+use crate::file::Words;
 use crate::mistake::Mistake;
 use crate::units::{Rate, Size, Time};
 use crate::validate::{count, name, read_toml, size, time};
@@ -21,6 +23,39 @@ pub struct NodeFile {
     pub name: Option<String>,
     /// The built-in ones and the file's.
     pub classes: Classes,
+    /// By workflow.
+    pub grants: BTreeMap<String, Grants>,
+    /// With it, the ports speak TLS.
+    pub tls: Option<Tls>,
+}
+
+/// What one workflow may reach beyond its sandbox. Each is an absolute path.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grants {
+    /// Files and folders to read.
+    pub read: Vec<PathBuf>,
+    /// Files and folders to read and write.
+    pub write: Vec<PathBuf>,
+    /// Devices, or folders of them.
+    pub devices: Vec<PathBuf>,
+}
+
+/// Two PEM files, from the node file's folder.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [tls] table with `cert` and `key`")]
+pub struct Tls {
+    /// The certificate, and then those that vouch for it.
+    pub cert: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [grant.WORKFLOW] table")]
+struct GrantTable {
+    read: Option<Spanned<Words>>,
+    write: Option<Spanned<Words>>,
+    devices: Option<Spanned<Words>>,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +64,9 @@ struct Document {
     name: Option<Spanned<String>>,
     #[serde(default)]
     class: BTreeMap<Spanned<String>, ClassTable>,
+    #[serde(default)]
+    grant: BTreeMap<Spanned<String>, GrantTable>,
+    tls: Option<Tls>,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +107,26 @@ impl NodeFile {
             let class = class(&key, at, table, cpus)?;
             classes.0.insert(key, class);
         }
-        Ok(Self { name: document.name.map(name).transpose()?, classes })
+        let mut grants = BTreeMap::new();
+        for (key, GrantTable { read, write, devices }) in document.grant {
+            grants.insert(
+                name(key)?,
+                Grants { read: paths(read)?, write: paths(write)?, devices: paths(devices)? },
+            );
+        }
+        Ok(Self { name: document.name.map(name).transpose()?, classes, grants, tls: document.tls })
+    }
+}
+
+fn paths(listed: Option<Spanned<Words>>) -> Result<Vec<PathBuf>, Mistake> {
+    let Some(listed) = listed else { return Ok(Vec::new()) };
+    match listed.get_ref().0.iter().find(|path| !path.starts_with('/') || path.contains('\0')) {
+        Some(path) => Err(Mistake::new(
+            listed.span(),
+            format!("{path:?} is not an absolute path"),
+            "write it from `/`",
+        )),
+        None => Ok(listed.into_inner().0.into_iter().map(PathBuf::from).collect()),
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::queue::{Queue, Terms};
+use crate::quota::Quota;
 use crate::units::Rate;
 
 /// A stage's place in [`Plan::stages`].
@@ -18,6 +19,8 @@ pub type StageId = usize;
 pub enum Requirement {
     /// Its class runs under the real-time policy that it asks for.
     Realtime,
+    /// The host enforces all of its sandbox.
+    Sandbox,
 }
 
 /// A value, and the bytes of the workflow file that gave it.
@@ -100,6 +103,8 @@ pub struct Stage {
     pub timeout: Option<Duration>,
     /// Whether it has a process to itself.
     pub isolate: bool,
+    /// What its worker may use.
+    pub quota: Quota,
     /// Whether it is called once for each element of a JSON array.
     pub each: bool,
     /// How it is tried again when it fails.
@@ -161,6 +166,8 @@ pub struct Segment {
     pub stages: Vec<StageId>,
     /// The class that they share.
     pub class: String,
+    /// The limits that they share.
+    pub quota: Quota,
     /// The process's own variables, which are those of its DLF stages.
     pub env: Option<BTreeMap<String, String>>,
 }
@@ -214,6 +221,8 @@ pub struct Plan {
     pub max_steps: u32,
     /// An event that has not begun to run at this age is discarded.
     pub max_age: Option<Duration>,
+    /// The secret that callers must show.
+    pub auth: Option<String>,
     /// What holds for its stored events.
     pub terms: Terms,
     /// Whether every run goes through all the stages, in file order.
@@ -232,6 +241,11 @@ impl Plan {
             Some(runs) if self.segments[segment].class == self.segments[0].class => runs,
             _ => self.warm.unwrap_or(0).max(64),
         }
+    }
+
+    /// The names of the secrets that it needs. One may come twice.
+    pub fn secrets(&self) -> impl Iterator<Item = &String> {
+        self.segments.iter().flat_map(|segment| &segment.quota.secrets).chain(&self.auth)
     }
 
     /// The stages of a segment.

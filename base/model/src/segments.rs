@@ -21,6 +21,7 @@ pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
             let theirs = &segments[index];
             !stage.isolate
                 && theirs.class == stage.class.value
+                && theirs.quota == stage.quota
                 && (theirs.env.is_none() || env.is_none() || theirs.env == env)
         };
         stage.segment = neighbour.filter(suits).unwrap_or(segments.len());
@@ -28,6 +29,7 @@ pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
             segments.push(Segment {
                 stages: Vec::new(),
                 class: stage.class.value.clone(),
+                quota: stage.quota.clone(),
                 env: None,
             });
         }
@@ -78,6 +80,21 @@ mod tests {
     #[test]
     fn a_lower_class_starts_a_segment() {
         assert_eq!(cuts(&["dlf = 'a'", "dlf = 'a'\nqos = 'best-effort'"]), [0, 1]);
+    }
+
+    #[test]
+    fn other_secrets_or_limits_start_a_segment() {
+        let keys = [
+            "secrets = ['A', 'B']",
+            "secrets = ['B', 'A']",
+            "",
+            "network = true",
+            "memory = '9MB'",
+        ];
+        assert_eq!(
+            cuts(&keys.map(|keys| format!("dlf = 'a'\n{keys}")).each_ref().map(|keys| &**keys)),
+            [0, 0, 1, 2, 3]
+        );
     }
 
     #[test]

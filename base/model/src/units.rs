@@ -14,6 +14,9 @@ pub(crate) struct Time(pub Duration);
 /// A number of bytes such as `"16MiB"`.
 pub(crate) struct Size(pub u64);
 
+/// A number of bytes in a second, such as `"10MiB/s"`.
+pub(crate) struct Flow(pub Size);
+
 /// So many events in so much time, such as `"500/s"` or `"3/100ms"`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rate {
@@ -70,6 +73,15 @@ impl Quantity for Size {
     }
 }
 
+impl Quantity for Flow {
+    const EXPECTED: &str = r#"a size in a second, such as "10MiB/s""#;
+
+    fn parse(text: &str) -> Option<Self> {
+        let (size, per) = text.split_once('/')?;
+        Size::parse(size.trim()).filter(|_| per.trim() == "s").map(Self)
+    }
+}
+
 struct Visitor<Q>(PhantomData<Q>);
 
 impl<Q: Quantity> de::Visitor<'_> for Visitor<Q> {
@@ -97,7 +109,7 @@ macro_rules! deserialize_as_quantity {
         }
     )*};
 }
-deserialize_as_quantity!(Time, Size, Rate);
+deserialize_as_quantity!(Time, Size, Flow, Rate);
 
 /// Reads a time such as `500ms`.
 pub fn parse_time(text: &str) -> Option<Duration> {

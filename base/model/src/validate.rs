@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::identity;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -14,6 +14,7 @@ use crate::graph::{Exits, wire};
 use crate::mistake::Mistake;
 use crate::plan::{Function, Library, Located, Plan, Retry, Stage};
 use crate::queue::{Order, Queue, Terms};
+use crate::quota::{Quota, SECRET_NAMES, is_secret_name};
 use crate::units::{Size, Time, show_size};
 
 /// The most bytes in a workflow file or the node file.
@@ -53,6 +54,9 @@ impl Plan {
         }
         let usual = Located { value: BEST_EFFORT.to_owned(), span: file.name.span() };
         let class = file.qos.map_or(usual, |qos| locate(qos, identity));
+        let max_body = size(file.max_body, "max_body", 1..=MAX_BODY)?;
+        let bytes = size(file.queue.bytes, "bytes", max_body.unwrap_or(1)..=MAX_QUEUE_BYTES)?;
+        let max_body = max_body.unwrap_or(bytes.unwrap_or(usize::MAX).min(64 << 20));
         let (mut stages, mut exits) = (Vec::new(), Vec::new());
         for mut table in file.stage.into_iter().map(Spanned::into_inner) {
             exits.push(Exits {
@@ -60,7 +64,7 @@ impl Plan {
                 next: table.next.take(),
                 catch: table.catch.take(),
             });
-            stages.push(stage(table, &class, &stages)?);
+            stages.push(stage(table, &class, max_body, &stages)?);
         }
         let is_chain = exits.iter().all(Exits::is_empty);
         let segments = wire(&mut stages, exits, is_chain)?;
@@ -74,9 +78,6 @@ impl Plan {
             let cause = "a singleton has exactly one worker, which never idles";
             return Err(Mistake::new(singleton.span(), cause, "remove `warm`"));
         }
-        let max_body = size(file.max_body, "max_body", 1..=MAX_BODY)?;
-        let bytes = size(file.queue.bytes, "bytes", max_body.unwrap_or(1)..=MAX_QUEUE_BYTES)?;
-        let max_body = max_body.unwrap_or(bytes.unwrap_or(usize::MAX).min(64 << 20));
         let by_default = if file.deadline.is_some() { Order::Deadline } else { Order::Fifo };
         Ok(Self {
             name: name(file.name)?,
@@ -99,6 +100,10 @@ impl Plan {
             max_steps: count(file.max_steps, "max_steps", 1..=MAX_STEPS)?.unwrap_or(MAX_STAGES)
                 as u32,
             max_age: time(file.max_age)?,
+            auth: file
+                .auth
+                .map(|auth| secret(auth.secret.span(), auth.secret.into_inner()))
+                .transpose()?,
             terms: Terms {
                 delivery: file.delivery,
                 keep_succeeded: time_within(file.keep.succeeded, MAX_KEEP)?.unwrap_or(DAY),
@@ -119,8 +124,13 @@ pub(crate) fn read_toml<T: DeserializeOwned>(source: &str) -> Result<T, Mistake>
     Ok(toml::from_str(source)?)
 }
 
-fn stage(table: StageTable, class: &Located<String>, earlier: &[Stage]) -> Result<Stage, Mistake> {
-    let at_name = table.name.span();
+fn stage(
+    mut table: StageTable,
+    class: &Located<String>,
+    max_body: usize,
+    earlier: &[Stage],
+) -> Result<Stage, Mistake> {
+    let (at_name, quota) = (table.name.span(), quota(&mut table, max_body)?);
     let name = name(table.name)?;
     if earlier.iter().any(|stage| stage.name == name) {
         let cause = format!("two stages are named `{name}`");
@@ -157,12 +167,48 @@ fn stage(table: StageTable, class: &Located<String>, earlier: &[Stage]) -> Resul
         class: table.qos.map_or_else(|| class.clone(), |qos| locate(qos, identity)),
         timeout: time(table.timeout)?,
         isolate: table.isolate,
+        quota,
         each: table.each,
         retry: table.retry.map(retry).transpose()?,
         catch: None,
         next: Vec::new(),
         segment: 0,
     })
+}
+
+fn quota(table: &mut StageTable, max_body: usize) -> Result<Quota, Mistake> {
+    let mut secrets = Vec::new();
+    if let Some(names) = table.secrets.take() {
+        let span = names.span();
+        secrets = names
+            .into_inner()
+            .0
+            .into_iter()
+            .map(|name| secret(span.clone(), name))
+            .collect::<Result<_, _>>()?;
+    }
+    if let Some(key) = table.env.keys().find(|key| secrets.contains(key.get_ref())) {
+        let cause = format!("`{}` is in both `env` and `secrets`", key.get_ref());
+        return Err(Mistake::new(key.span(), cause, "remove one of them"));
+    }
+    secrets.sort();
+    secrets.dedup();
+    let log_rate = table.log_rate.take().map(|rate| Spanned::new(rate.span(), rate.into_inner().0));
+    // A function may well hold its input, its output and a working copy of each.
+    let memory =
+        size(table.memory.take(), "memory", 1..=1 << 40)?.unwrap_or((4 * max_body).max(1 << 30));
+    Ok(Quota {
+        memory,
+        processes: count(table.processes.take(), "processes", 1..=1 << 15)?.unwrap_or(512),
+        log_rate: size(log_rate, "log_rate", 1..=1 << 30)?.unwrap_or(10 << 20),
+        network: table.network,
+        secrets,
+    })
+}
+
+fn secret(span: Range<usize>, name: String) -> Result<String, Mistake> {
+    let wrong = Mistake::new(span, format!("{name:?} cannot name a secret"), SECRET_NAMES);
+    is_secret_name(&name).then_some(name).ok_or(wrong)
 }
 
 fn retry(table: RetryTable) -> Result<Retry, Mistake> {

@@ -70,9 +70,16 @@ pub fn summary(Workflow { name, version, url, segments, canary, .. }: &Workflow)
     text
 }
 
-/// Says so if the workflow did not get the QoS that it asked for.
+/// Says so if the workflow did not get the QoS that it asked for, or all of its sandbox.
 pub fn warn(workflow: &Workflow) {
     if let Some(shortfall) = &workflow.shortfall {
         eprintln!("warning: {} did not get its QoS: {shortfall}", workflow.name);
+    }
+    for (subject, fix) in workflow
+        .sandbox
+        .iter()
+        .filter_map(|promise| Some((&promise.subject, promise.fix.as_ref()?)))
+    {
+        eprintln!("warning: this host does not confine the {subject} of {}; {fix}", workflow.name);
     }
 }

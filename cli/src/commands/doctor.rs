@@ -8,9 +8,9 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use serde::Serialize;
 use tactus_host::Host;
 use tactus_model::show_size;
-use tactus_node::{Home, read_node_file};
+use tactus_node::{Home, probe_walls, read_node_file};
 
-use crate::output::{Format, count};
+use crate::output::{Format, count, enforcement};
 
 #[derive(Serialize, Clone, Copy, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -67,6 +67,14 @@ pub fn run(config: Option<&Path>, format: Format) -> Result<()> {
         ));
     }
     findings.extend(needs(&Home::find()?));
+    findings.extend(probe_walls()?.promises().map(|promise| {
+        Finding::new(
+            &format!("sandbox {}", promise.subject),
+            enforcement(&promise),
+            promise.fix,
+            Verdict::Problem,
+        )
+    }));
     findings.extend(limits(&host));
     findings.extend(latency());
     format.print(&findings, |findings| findings.iter().map(Finding::line).collect())?;

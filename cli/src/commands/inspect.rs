@@ -5,12 +5,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use tactus_controller::wire::{Canary, Stage, Workflow};
-use tactus_model::{Delivery, Function, Timestamp, show_size, show_time};
+use tactus_model::{Delivery, Function, Grants, Quota, Timestamp, show_size, show_time};
 use tactus_telemetry::MeanSplit;
 
 use crate::client::Client;
 use crate::drawing;
-use crate::output::{Format, count, measured, table, word};
+use crate::output::{Format, count, enforcement, measured, table, word};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
@@ -71,6 +71,10 @@ fn facts(workflow: &Workflow) -> String {
         ("not in force", workflow.shortfall.clone()),
         ("deadline", workflow.deadline_us.map(|us| format!("{}, missed {}", time(us), runs.late))),
         ("timeout", Some(time(workflow.timeout_us))),
+        (
+            "auth",
+            workflow.auth.as_ref().map(|name| format!("the secret {name}, as a bearer token")),
+        ),
         ("max_age", workflow.max_age_us.map(time)),
         ("delivery", (workflow.delivery != Delivery::default()).then(|| word(workflow.delivery))),
         ("max_body", Some(show_size(workflow.max_body).to_string())),
@@ -104,7 +108,21 @@ fn facts(workflow: &Workflow) -> String {
             )),
         ),
     ];
-    table(facts.into_iter().filter_map(|(label, fact)| Some([label.into(), fact?])))
+    let sandbox =
+        workflow.sandbox.iter().map(|promise| [promise.subject.clone(), enforcement(promise)]);
+    let Grants { read, write, devices } = &workflow.grants;
+    let grants = [("read", read), ("write", write), ("use", devices)].into_iter().flat_map(
+        |(verb, paths)| {
+            paths.iter().map(move |path| [format!("may {verb}"), path.display().to_string()])
+        },
+    );
+    table(
+        facts
+            .into_iter()
+            .filter_map(|(label, fact)| Some([label.into(), fact?]))
+            .chain(sandbox)
+            .chain(grants),
+    )
 }
 
 /// The stages, with a bracket around those that share a process.
@@ -122,7 +140,11 @@ fn segments(workflow: &Workflow) -> String {
         let (qos, workers) = (&segment.qos, segment.workers);
         let in_force = segment.in_force.as_ref().map_or("nothing".into(), ToString::to_string);
         let stages = table(segment.stages.iter().map(stage));
-        format!("╭ asked for {qos}, in force {in_force}, {}\n{stages}", count(workers, "worker"))
+        let Quota { memory, processes, log_rate, network, secrets } = &segment.quota;
+        let (memory, log_rate, network) = (show_size(*memory), show_size(*log_rate), if *network { "the" } else { "no" });
+        let secrets: String = secrets.iter().map(|name| format!(", the secret {name}")).collect();
+        let quota = format!("each with {memory}, {processes} processes, {log_rate}/s of log, {network} network{secrets}");
+        format!("╭ asked for {qos}, in force {in_force}, {}\n│ {quota}\n{stages}", count(workers, "worker"))
     });
     let (between, last) = if workflow.chain { ("▼\n", "╰ reply") } else { ("╰\n", "╰") };
     segments.collect::<Vec<_>>().join(between) + last

@@ -6,4 +6,5 @@ pub mod doctor;
 pub mod inspect;
 pub mod invoke;
 pub mod runs;
+pub mod secret;
 pub mod up;

@@ -5,10 +5,12 @@
 
 use std::time::Instant;
 
-use tactus_model::{Cause, Failure, Plan, StageId, attributes};
+use tactus_model::{Cause, Failure, StageId, attributes};
 use tactus_mom::{Event, Exit, Fault, Handled, Message, Report};
 use tactus_protocol::{Checkpoint, Done, Job, MAX_BLOCKS, Outcome, Part};
 use tactus_shm::{Block, Buffer};
+
+use crate::site::Site;
 
 pub(crate) struct Lease {
     pub message: Message,
@@ -46,7 +48,7 @@ impl Lease {
     }
 
     /// Keeps the buffers that the worker named, and frees the rest.
-    pub fn settle(mut self, done: &Done, plan: &Plan, began: Instant, now: Instant) -> Report {
+    pub fn settle(mut self, done: &Done, site: &Site, began: Instant, now: Instant) -> Report {
         let (&Done { stage, steps, .. }, Message { ticket, since, .. }) = (done, &self.message);
         let (ticket, since) = (*ticket, *since);
         self.message.event.queued += began - since;
@@ -66,13 +68,17 @@ impl Lease {
         };
         let exit = match (done.outcome, table) {
             (Outcome::Failed { late, given }, _) => {
-                let said = event.attributes.get(given..).unwrap_or_default();
-                let why = attributes::get(said, attributes::ERROR.as_bytes());
+                // A private copy, which no worker can change once it has been found to be text.
+                let said = event.attributes.get(given..).unwrap_or_default().to_vec();
+                let why = attributes::get(&said, attributes::ERROR.as_bytes());
                 let why = String::from_utf8_lossy(why.unwrap_or(b"the function failed"));
+                let why = site.secrets.redact(&why);
                 let failure =
                     Failure::at(stage, if late { Cause::TimedOut } else { Cause::Failed }, why);
-                let input =
-                    event.attributes.with_len(given).filter(|_| plan.stages[stage].is_guarded());
+                let input = event
+                    .attributes
+                    .with_len(given)
+                    .filter(|_| site.plan.stages[stage].is_guarded());
                 let input = input.map(|attributes| Event { attributes, ..event });
                 return Report { ticket, steps, result: Err(Fault { failure, input }) };
             }

@@ -235,7 +235,7 @@ impl Pool {
         let (how, cpu) = match change {
             Change::Ended { how, cpu } => (how, cpu),
             Change::Ready(pid) => {
-                self.workers[index].pid = pid;
+                self.workers[index].pid = Some(pid);
                 self.workers[index].enter(Phase::Ready, turn.now);
                 if self.health != Health::Starting || self.count(Phase::Ready) >= context.site.warm
                 {
@@ -258,6 +258,9 @@ impl Pool {
         }
         worker.recall(context, &mut self.usage, turn);
         worker.charge(cpu, context);
+        if worker.phase != Phase::Leaving {
+            context.arena.scrub();
+        }
         worker.bury(&how, context, turn);
     }
 

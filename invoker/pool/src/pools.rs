@@ -59,7 +59,7 @@ pub(crate) struct Notice {
 }
 
 pub(crate) enum Change {
-    Ready(Option<Pid>),
+    Ready(Pid),
     /// Before it was ready, `how` says why.
     Ended {
         how: String,

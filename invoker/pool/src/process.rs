@@ -3,26 +3,32 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::Pid;
 use tactus_model::show_time;
 use tactus_protocol::{Launch, News, Orders, Socket, describe_exit};
+use tactus_sandbox::{Verdict, Ward};
 use tokio::io::{Interest, unix::AsyncFd};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::site::{Output, Site};
-use crate::watch;
 
 /// Dropping it has the process killed.
-pub(crate) struct Process(AsyncFd<Socket>);
+pub(crate) struct Process {
+    socket: AsyncFd<Socket>,
+    /// The limit that it has passed.
+    verdict: watch::Receiver<Option<String>>,
+}
 
 /// What the supervisor needs to start a prepared process.
 pub(crate) struct Request {
     launch: Launch,
     socket: Socket,
+    verdict: Verdict,
 }
 
 pub(crate) fn cannot_start(error: io::Error) -> String {
@@ -42,31 +48,72 @@ impl Process {
             if let Some(memory) = memory {
                 ours.send(&(), &memory)?;
             }
-            Ok((Self(watch(ours)?), Request { launch, socket }))
+            let (verdict, heard) = watch::channel(None);
+            Ok((
+                Self { socket: crate::watch(ours)?, verdict: heard },
+                Request { launch, socket, verdict },
+            ))
         };
         prepare().map_err(cannot_start)
     }
 
-    /// Starts it, and waits up to `limit` until it is ready and has said its id.
+    /// Starts it under the warden, and waits up to `limit` until it is ready. `events` says how much
+    /// of its shared memory is not its own.
     pub async fn start(
         &self,
-        Request { launch, socket }: Request,
+        Request { launch, socket, verdict }: Request,
         site: &Site,
         author: String,
-        scratch: PathBuf,
+        events: impl Fn() -> usize + Send + 'static,
         limit: Duration,
-    ) -> Result<Option<Pid>, String> {
+    ) -> Result<Pid, String> {
         let (pipe, writer) = io::pipe().map_err(cannot_start)?;
-        site.launcher
-            .send(&launch, &[socket.as_fd(), writer.as_fd(), site.lock.as_fd()])
-            .await
-            .map_err(cannot_start)?;
+        let with = [socket.as_fd(), writer.as_fd(), site.lock.as_fd()];
+        site.launcher.send(&launch, &with).await.map_err(cannot_start)?;
         drop((socket, writer));
-        (site.listen)(Output { pipe: pipe.into(), author, scratch });
-        match timeout(limit, self.news()).await {
-            Ok(Some(News::Ready(pid))) => Ok(Pid::from_raw(pid.max(0))),
-            Ok(Some(News::Failed(why))) => Err(why),
-            Ok(news) => Err(format!("the worker {} as it started", ending(news).0)),
+        let Launch { sandbox, scratch, .. } = launch;
+        let (quota, writable) =
+            (sandbox.quota.clone(), sandbox.writable().chain([scratch.clone()]).collect());
+        (site.listen)(Output {
+            pipe: pipe.into(),
+            author,
+            scratch,
+            sandbox,
+            verdict: verdict.clone(),
+        });
+
+        let started = async {
+            let (pid, listens) = match self.news().await {
+                Some(News::Confined { pid, listens }) if let Some(pid) = Pid::from_raw(pid) => {
+                    (pid, listens)
+                }
+                news => return Err(news),
+            };
+            let mut listener = None;
+            if listens {
+                let received = self.socket.async_io(Interest::READABLE, Socket::receive).await;
+                let ((), [received]) =
+                    received.map_err(|error| News::Failed(cannot_start(error)))?;
+                listener = Some(received);
+            }
+            site.warden.watch(Ward {
+                pid,
+                listener,
+                quota,
+                events: Box::new(events),
+                writable,
+                verdict,
+                note: site.note.clone(),
+            });
+            match self.news().await {
+                Some(News::Ready) => Ok(pid),
+                news => Err(news),
+            }
+        };
+        match timeout(limit, started).await {
+            Ok(Ok(pid)) => Ok(pid),
+            Ok(Err(Some(News::Failed(why)))) => Err(site.secrets.redact(&why).into()),
+            Ok(Err(news)) => Err(format!("as it started, the worker {}", self.ending(news).0)),
             Err(_) => Err(format!("the worker was not ready within {}", show_time(limit))),
         }
     }
@@ -74,27 +121,39 @@ impl Process {
     /// Waits until it and all its descendants are gone, and says how it ended and what CPU time
     /// they used.
     pub async fn ended(&self) -> (String, Duration) {
-        ending(self.news().await)
+        self.ending(self.news().await)
     }
 
     pub fn kill(&self) {
-        self.0.get_ref().hang_up();
+        self.socket.get_ref().hang_up();
     }
 
+    /// Meanwhile it has the process killed, if that passes a limit.
     async fn news(&self) -> Option<News> {
+        let (mut verdict, mut is_killed) = (self.verdict.clone(), false);
         loop {
-            match self.0.async_io(Interest::READABLE, Socket::receive::<News, 0>).await {
-                // It left its orders unread. Its news comes after this error.
-                Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
-                result => return result.ok().map(|(news, [])| news),
+            let receive = |socket: &Socket| socket.receive_within::<News, 0>(News::MAX_SIZE);
+            tokio::select! {
+                result = self.socket.async_io(Interest::READABLE, receive) => match result {
+                    // It left its orders unread. Its news comes after this error.
+                    Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
+                    result => return result.ok().map(|(news, [])| news),
+                },
+                Ok(_) = verdict.wait_for(Option::is_some), if !is_killed => {
+                    is_killed = true;
+                    self.kill();
+                }
             }
         }
     }
-}
 
-fn ending(news: Option<News>) -> (String, Duration) {
-    match news {
-        Some(News::Exited { status, cpu }) => (describe_exit(ExitStatus::from_raw(status)), cpu),
-        _ => ("was lost with its supervisor".into(), Duration::ZERO),
+    fn ending(&self, news: Option<News>) -> (String, Duration) {
+        let (how, cpu) = match news {
+            Some(News::Exited { status, cpu }) => {
+                (describe_exit(ExitStatus::from_raw(status)), cpu)
+            }
+            _ => ("was lost with its supervisor".into(), Duration::ZERO),
+        };
+        (self.verdict.borrow().clone().unwrap_or(how), cpu)
     }
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tactus_host::{Policy, Schedule};
-use tactus_model::{Function, Layout, Plan, StageId};
+use tactus_model::{Function, Layout, Plan, Secrets, StageId};
 use tactus_protocol::{Compile, Launch, Orders, Serve};
+use tactus_sandbox::{Sandbox, Verdict, Warden};
 
 use crate::launcher::Launcher;
 use crate::process::Process;
@@ -31,6 +32,12 @@ pub struct Site {
     pub state: PathBuf,
     /// How the workers of each segment run.
     pub postings: Vec<Posting>,
+    /// What the workers of each segment may reach.
+    pub sandboxes: Vec<Arc<Sandbox>>,
+    /// The values of the secrets that it names.
+    pub secrets: Arc<Secrets>,
+    /// `$PATH`.
+    pub search: String,
     /// The workers that each pool keeps ready.
     pub warm: usize,
     /// How the compiler runs.
@@ -39,6 +46,10 @@ pub struct Site {
     pub lock: File,
     /// The way to the supervisor.
     pub launcher: Launcher,
+    /// Who holds its workers to their limits.
+    pub warden: Warden,
+    /// Adds a line of the warden's to its log.
+    pub note: Arc<dyn Fn(String) + Send + Sync>,
     /// Called for each new worker. It must not block.
     pub listen: Box<dyn Fn(Output) + Send + Sync>,
 }
@@ -52,6 +63,10 @@ pub struct Output {
     pub author: String,
     /// Its scratch folder, to remove.
     pub scratch: PathBuf,
+    /// What it may reach, and how much it may write here.
+    pub sandbox: Arc<Sandbox>,
+    /// How to have it killed if it writes more.
+    pub verdict: Verdict,
 }
 
 /// What the class of a segment gives its workers.
@@ -74,7 +89,11 @@ impl Site {
 
     /// Makes sure that every WASM stage has machine code at its path in `cache`. An ordinary process of its own does the
     /// compiling, so that no worker pays for it in memory, and no real-time thread in time.
-    pub async fn compile(&self, cache: &BTreeMap<StageId, PathBuf>) -> Result<(), String> {
+    pub async fn compile(
+        &self,
+        cache: &BTreeMap<StageId, PathBuf>,
+        sandbox: Arc<Sandbox>,
+    ) -> Result<(), String> {
         let modules: Vec<Compile> = (cache.iter())
             .filter_map(|(&id, code)| {
                 let stage = &self.plan.stages[id];
@@ -86,23 +105,32 @@ impl Site {
         if modules.is_empty() {
             return Ok(());
         }
-        let launch = self.launch("compiler", BTreeMap::new(), Schedule::anywhere(self.ordinary));
+        let launch = Launch {
+            title: format!("{}/compiler", self.plan.name),
+            folder: self.layout.working_folder(),
+            env: BTreeMap::new(),
+            schedule: Schedule::anywhere(self.ordinary),
+            sandbox,
+            scratch: self.scratch.join("compiler"),
+        };
         let (process, request) = Process::prepare(&Orders::Compile(modules), None, launch)?;
-        let scratch = self.scratch.join("compiler");
-        process.start(request, self, "compiler".into(), scratch, COMPILE_LIMIT).await.map(drop)
+        process.start(request, self, "compiler".into(), || 0, COMPILE_LIMIT).await.map(drop)
     }
 
     /// The orders and the launch request for worker number `id`.
     pub(crate) fn brief(&self, segment: usize, id: u64) -> (Serve, Launch) {
         let scratch = self.scratch.join(id.to_string());
         let tmp = scratch.join("tmp").display().to_string();
-        let env = BTreeMap::from([
+        let mut env = BTreeMap::from([
             ("HOME".into(), tmp.clone()),
             ("LANG".into(), "C.UTF-8".into()),
-            ("PATH".into(), std::env::var("PATH").unwrap_or("/usr/bin:/bin".into())),
+            ("PATH".into(), self.search.clone()),
             ("TACTUS_STATE".into(), self.state.display().to_string()),
             ("TMPDIR".into(), tmp),
         ]);
+        let named =
+            |(name, _): &(String, String)| self.plan.segments[segment].quota.secrets.contains(name);
+        env.extend(self.secrets.0.clone().into_iter().filter(named));
         let mut process_env = env.clone();
         process_env.extend(self.plan.segments[segment].env.clone().unwrap_or_default());
         let first = &self.plan.stages[self.plan.segments[segment].stages[0]].name;
@@ -113,12 +141,20 @@ impl Site {
             layout: self.layout.clone(),
             code: self.code.clone(),
             env,
-            scratch,
+            scratch: scratch.clone(),
             state: self.state.clone(),
             schedule: schedule.clone(),
             reserve: *realtime,
         };
-        (serve, self.launch(first, process_env, schedule.clone()))
+        let launch = Launch {
+            title: format!("{}/{first}", self.plan.name),
+            folder: self.layout.working_folder(),
+            env: process_env,
+            schedule: schedule.clone(),
+            sandbox: self.sandboxes[segment].clone(),
+            scratch,
+        };
+        (serve, launch)
     }
 
     /// Who can write to the log of a worker of `segment` without a tag.
@@ -130,10 +166,5 @@ impl Site {
             .map(|stage| stage.name.as_str())
             .collect();
         if libraries.is_empty() { "worker".into() } else { libraries.join("+") }
-    }
-
-    fn launch(&self, part: &str, env: BTreeMap<String, String>, schedule: Schedule) -> Launch {
-        let title = format!("{}/{part}", self.plan.name);
-        Launch { title, folder: self.layout.working_folder(), env, schedule }
     }
 }

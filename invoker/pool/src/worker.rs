@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 use tactus_host::threads::{Thread, family};
-use tactus_model::{Cause, Failure, StageId, show_time, tables};
+use tactus_model::{Cause, Failure, StageId, attributes, show_time, tables};
 use tactus_mom::{Message, Stop, Ticket};
 use tactus_protocol::{Link, Orders, Outcome, Reply};
 use tactus_shm::Shared;
@@ -25,6 +25,8 @@ const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 /// How long it may go on with a job that no run needs. Replacing it costs about as much.
 const GRACE: Duration = Duration::from_millis(5);
+/// One that sleeps on this long after it was given a job never will begin it.
+const DEAF: Duration = Duration::from_secs(5);
 /// The largest block that it may need for anything but a body.
 const MAX_TABLE: usize = tables::MAX_ELEMENTS * tables::ELEMENT_SIZE;
 
@@ -61,6 +63,8 @@ pub(crate) struct Worker {
     doom: Option<Instant>,
     /// The stage for whose timeout it was killed.
     overran: Option<StageId>,
+    /// Whether it was killed for spoiling its link, in which nothing can then be believed.
+    spoilt: bool,
     /// What its workflow has been charged for it.
     cpu: Duration,
     segment: usize,
@@ -80,7 +84,13 @@ impl Worker {
         let id = context.next_id();
         let (link, link_file) = Shared::create("tactus-link").map_err(cannot_start)?;
         let (serve, launch) = context.site.brief(segment, id);
-        let scratch = serve.scratch.clone();
+        // Events and their outputs, but not the whole of the sparse arena.
+        let (resident, most) = (
+            context.arena.gauge(),
+            2 * context.site.plan.queue.bytes.max(context.site.plan.max_body * 2),
+        );
+        let events = move || resident().min(most);
+
         let memory = [context.arena.as_fd(), link_file.as_fd(), context.doorbell.as_fd()];
         let (process, request) = Process::prepare(&Orders::Serve(serve), Some(memory), launch)?;
         let process = Rc::new(process);
@@ -90,7 +100,7 @@ impl Worker {
         tokio::task::spawn_local(async move {
             // Nobody listens once the pools are gone.
             let tell = |change| drop(notices.send(Notice { segment, worker: id, change }));
-            match watched.start(request, &site, site.author(segment), scratch, START_LIMIT).await {
+            match watched.start(request, &site, site.author(segment), events, START_LIMIT).await {
                 Ok(pid) => {
                     tell(Change::Ready(pid));
                     let (how, cpu) = watched.ended().await;
@@ -103,7 +113,8 @@ impl Worker {
                 }
             }
         });
-        let (pid, cpu, leases, keys, pinned, reserved, unrung, doom, overran) = Default::default();
+        let (pid, cpu, leases, keys, pinned, reserved, unrung, doom, overran, spoilt) =
+            Default::default();
         Ok(Self {
             id,
             phase: Phase::Starting,
@@ -117,6 +128,7 @@ impl Worker {
             unrung,
             doom,
             overran,
+            spoilt,
             cpu,
             segment,
             process,
@@ -131,6 +143,12 @@ impl Worker {
             Phase::Dying => self.process.kill(),
             Phase::Starting | Phase::Ready => {}
         }
+    }
+
+    /// For one that has written nonsense to its link.
+    fn condemn(&mut self, now: Instant) {
+        self.spoilt = true;
+        self.enter(Phase::Dying, now);
     }
 
     pub fn is_busy(&self) -> bool {
@@ -177,11 +195,15 @@ impl Worker {
         }
     }
 
-    /// Whether it is in a stage, and neither it nor the first that it started want a core.
+    /// Whether it is in a stage, and asleep there.
     pub fn is_blocked(&self) -> bool {
+        self.is_asleep() && self.link.progress().is_some()
+    }
+
+    /// Whether neither it nor the first that it started want a core.
+    fn is_asleep(&self) -> bool {
         let is_runnable = |thread: Thread| thread.activity().is_none_or(|now| now.runnable);
         self.pid.is_some_and(|pid| !family(pid).take(THREADS_LOOKED_AT).any(is_runnable))
-            && self.link.progress().is_some()
     }
 
     /// Charges its workflow for the part of its `total` CPU time that is new.
@@ -211,7 +233,7 @@ impl Worker {
         let lease = Lease::new(message, (0..usage.spares).map_while(spare));
         if !self.link.post(lease.job()) {
             turn.broker.publish(lease.message);
-            return self.enter(Phase::Dying, turn.now);
+            return self.condemn(turn.now);
         }
         if !self.is_busy() {
             self.since = turn.now;
@@ -234,13 +256,14 @@ impl Worker {
     pub fn collect(&mut self, context: &Context, usage: &mut Usage, turn: &mut Turn) {
         let plan = &context.site.plan;
         while let Some(lease) = self.leases.front_mut()
+            && !self.spoilt
             && let Some(reply) = self.link.take_reply()
         {
             match reply {
                 Reply::Need(size) if size <= plan.max_body.max(MAX_TABLE) => {
                     let block = context.arena.allocate(size).and_then(|new| lease.extend(new));
                     if !self.link.grant(block) {
-                        return self.enter(Phase::Dying, turn.now);
+                        return self.condemn(turn.now);
                     }
                     // It will say no more until it has the block.
                     return self.link.worker_bell.ring();
@@ -250,6 +273,7 @@ impl Worker {
                         .stages
                         .get(done.stage)
                         .is_some_and(|stage| stage.segment == self.segment)
+                        && done.attributes.len <= 2 * attributes::MAX_SIZE
                         && (matches!(done.outcome, Outcome::Failed { .. })
                             || done.body.len <= plan.max_body) =>
                 {
@@ -261,10 +285,10 @@ impl Worker {
                     turn.reports.extend(
                         self.leases
                             .pop_front()
-                            .map(|lease| lease.settle(&done, plan, began, turn.now)),
+                            .map(|lease| lease.settle(&done, &context.site, began, turn.now)),
                     );
                 }
-                _ => return self.enter(Phase::Dying, turn.now),
+                _ => return self.condemn(turn.now),
             }
         }
     }
@@ -272,7 +296,18 @@ impl Worker {
     /// Returns the jobs that it has not begun to the broker. It is then on one job at most, and
     /// can begin no other, so killing it costs that run alone.
     pub fn recall(&mut self, context: &Context, usage: &mut Usage, turn: &mut Turn) {
-        let begun = self.leases.len().saturating_sub(self.link.recall());
+        if self.spoilt {
+            return;
+        }
+        let (recalled, held) = (self.link.recall(), self.leases.len());
+        if recalled > held {
+            // Which of them it has begun is anyone's guess, and none may run twice.
+            return self.condemn(turn.now);
+        }
+        let begun = held - recalled;
+        if begun == 0 && held > 0 && turn.now >= self.since + DEAF && self.is_asleep() {
+            self.enter(Phase::Dying, turn.now);
+        }
         for lease in self.leases.drain(begun..) {
             turn.broker.publish(lease.message);
         }
@@ -302,6 +337,16 @@ impl Worker {
             }
             None => (Cause::Failed, format!("the worker {how}")),
         };
+        if self.spoilt {
+            let failure = Failure::at(
+                stage,
+                Cause::Failed,
+                "the worker wrote over the memory that it shares with the node",
+            );
+            return turn
+                .reports
+                .extend(self.leases.drain(..).map(|lease| lease.salvage(failure.clone(), None)));
+        }
         let mut leases = self.leases.drain(..);
         if self.link.progress().is_some() {
             let checkpoint = plan.stages[stage].is_guarded().then(|| self.link.checkpoint());
@@ -320,7 +365,16 @@ impl Worker {
             Phase::Ready if self.doom.is_some_and(|doom| turn.has_come(doom)) => {
                 self.enter(Phase::Dying, turn.now);
             }
+            // It may have spoilt a bell, so that one side does not hear the other.
+            Phase::Ready
+                if self.is_busy()
+                    && turn.now >= self.since + DEAF
+                    && self.link.progress().is_none() =>
+            {
+                self.recall(context, usage, turn);
+            }
             Phase::Ready if self.is_busy() => {
+                turn.wake_at(turn.now + DEAF);
                 let hold = hold_limit(turn.broker.service(self.segment));
                 let held_up = self.leases.len() > 1 && turn.has_come(self.since + hold);
                 if held_up || self.overrun(context, turn).is_some() {

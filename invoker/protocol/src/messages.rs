@@ -13,6 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tactus_host::Schedule;
 use tactus_model::{Layout, Plan, StageId};
+use tactus_sandbox::Sandbox;
 
 /// Asks the supervisor for a worker. It comes with the worker's socket, the pipe for its log, and
 /// its version's lock, which the supervisor holds until nothing of the worker is left.
@@ -26,6 +27,10 @@ pub struct Launch {
     pub env: BTreeMap<String, String>,
     /// How it and its children are scheduled.
     pub schedule: Schedule,
+    /// What they may reach.
+    pub sandbox: Arc<Sandbox>,
+    /// A folder to make for it alone, which holds `$TMPDIR`.
+    pub scratch: PathBuf,
 }
 
 /// What a worker is for.
@@ -61,7 +66,7 @@ pub struct Serve {
     pub code: BTreeMap<StageId, PathBuf>,
     /// The variables that every stage gets, before its own.
     pub env: BTreeMap<String, String>,
-    /// A folder to make for this worker alone, which holds `$TMPDIR`.
+    /// As in its [`Launch`].
     pub scratch: PathBuf,
     /// `$TACTUS_STATE`.
     pub state: PathBuf,
@@ -74,8 +79,15 @@ pub struct Serve {
 /// What the node hears of a worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News {
-    /// From the worker: it has compiled its modules, or is ready for events. This is its id.
-    Ready(i32),
+    /// From its process, before any code of the user's can have run there: it is in its sandbox.
+    Confined {
+        /// Its id.
+        pid: i32,
+        /// Whether a second message brings the warden's end of its filter.
+        listens: bool,
+    },
+    /// From the worker: it has compiled its modules, or is ready for events.
+    Ready,
     /// From either: why it never will be.
     Failed(String),
     /// From the supervisor: it and all its descendants are gone.
@@ -85,6 +97,11 @@ pub enum News {
         /// The CPU time of them all.
         cpu: Duration,
     },
+}
+
+impl News {
+    /// The most bytes of JSON in one. A function's init hook can write to the socket too.
+    pub const MAX_SIZE: u64 = 64 << 10;
 }
 
 /// How a process ended, as the end of a sentence about it.

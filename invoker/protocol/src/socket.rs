@@ -5,7 +5,7 @@ use std::io::{self, IoSlice, IoSliceMut, Read, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, fcntl_get_seals, memfd_create};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType, recvmsg, sendmsg, shutdown,
@@ -53,6 +53,14 @@ impl Socket {
 
     /// Receives a message with its `N` descriptors. `UnexpectedEof` means the other end is gone.
     pub fn receive<T: DeserializeOwned, const N: usize>(&self) -> io::Result<(T, [OwnedFd; N])> {
+        self.receive_within(MAX_MESSAGE)
+    }
+
+    /// The same from a sender that is not trusted: it can neither block this call nor make it long.
+    pub fn receive_within<T: DeserializeOwned, const N: usize>(
+        &self,
+        limit: u64,
+    ) -> io::Result<(T, [OwnedFd; N])> {
         let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut byte = [0];
@@ -65,10 +73,10 @@ impl Socket {
         let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() else {
             return Err(lost());
         };
-        let mut json = Vec::new();
-        File::from(descriptors.next().ok_or_else(lost)?)
-            .take(MAX_MESSAGE)
-            .read_to_end(&mut json)?;
+        let (file, mut json) = (File::from(descriptors.next().ok_or_else(lost)?), Vec::new());
+        // Only a file in memory has seals.
+        fcntl_get_seals(&file)?;
+        file.take(limit).read_to_end(&mut json)?;
         let descriptors = descriptors.collect::<Vec<_>>().try_into().map_err(|_| lost())?;
         Ok((serde_json::from_slice(&json)?, descriptors))
     }

@@ -45,6 +45,7 @@ pub fn run() -> io::Result<()> {
     rustix::thread::set_name(c"tactus-super")?;
     children::adopt_orphans(true)?;
     start::leave_terminal();
+    start::keep_descriptors()?;
     if let Some(policy) = Host::probe()?.above_all() {
         policy.apply(None, Heirs::Reset)?;
     }
@@ -115,12 +116,13 @@ impl Supervisor {
             self.dead.last_mut().into_iter().for_each(|(_, _, cpu)| *cpu += after - before);
             before = after;
         }
-        // What is in no live worker's process group is left from a dead one.
+        // What is in no live worker's process group is left from a dead one, or is a library's orphan that
+        // the warden could no longer count.
         let is_live = |pid| {
             let group = getpgid(Some(pid)).ok();
             self.workers.iter().any(|worker| worker.pid == pid || Some(worker.pid) == group)
         };
-        if !self.dead.is_empty() && children::kill_all_but(is_live)?.is_empty() {
+        if children::kill_all_but(is_live)?.is_empty() {
             for (Worker { socket, .. }, status, cpu) in self.dead.drain(..) {
                 // The node may be gone, and closing the socket tells it enough in any case.
                 let _ = socket.send(&News::Exited { status, cpu }, &[]);

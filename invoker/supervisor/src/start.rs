@@ -1,9 +1,9 @@
 //! Starting one worker.
 
 use std::convert::Infallible;
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fs::{self, File};
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -23,16 +23,30 @@ pub(crate) fn leave_terminal() {
     }
 }
 
+/// Keeps from the workers whatever the node's own parent left open.
+#[expect(unsafe_code, reason = "no value owns these descriptors")]
+pub(crate) fn keep_descriptors() -> io::Result<()> {
+    let open = fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    for descriptor in open.filter(|&descriptor| descriptor > 2) {
+        // SAFETY: this only sets a flag, and fails harmlessly on one that has been closed.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+    Ok(())
+}
+
 /// Forks a worker. `Command::spawn` would wait until the child has been scheduled and has exec'd.
 #[expect(unsafe_code, reason = "fork has no safe wrapper")]
 pub(crate) fn worker(launch: &Launch, socket: &Socket, log: OwnedFd) -> io::Result<(Pid, OwnedFd)> {
+    let (scheduled, held) = io::pipe()?;
     // SAFETY: the supervisor has one thread, so the child may allocate and lock as it likes.
     let pid = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()),
         pid => Pid::from_raw(pid),
     };
     let Some(pid) = pid else {
-        let Err(error) = become_worker(launch, socket, log);
+        drop(held);
+        let Err(error) = become_worker(launch, socket, log, scheduled);
         report_failure(socket, &error);
         std::process::exit(1);
     };
@@ -46,13 +60,28 @@ pub(crate) fn worker(launch: &Launch, socket: &Socket, log: OwnedFd) -> io::Resu
     Ok((pid, pidfd?))
 }
 
-fn become_worker(launch: &Launch, socket: &Socket, log: OwnedFd) -> io::Result<Infallible> {
+fn become_worker(
+    launch: &Launch,
+    socket: &Socket,
+    log: OwnedFd,
+    mut scheduled: PipeReader,
+) -> io::Result<Infallible> {
+    // Once it is another user's, the supervisor may no longer be allowed to schedule it.
+    scheduled.read_to_end(&mut Vec::new())?;
+    // So that a function can open `/dev/stderr`.
+    std::os::unix::fs::fchown(&log, launch.sandbox.user, None)?;
+    // Before `exec`, as a stage's variables can make the loader run its code.
+    let listener = launch.sandbox.enter(&launch.folder, &launch.scratch)?;
     set_parent_process_death_signal(Some(Signal::KILL))?;
+    socket.send(
+        &News::Confined { pid: std::process::id() as i32, listens: listener.is_some() },
+        &[],
+    )?;
+    listener.map_or(Ok(()), |listener| socket.send(&(), &[listener.as_fd()]))?;
     // This path names the running binary even after an upgrade has replaced the file.
     Err(Command::new("/proc/self/exe")
         .arg0("tactus")
         .args(["worker", &launch.title])
-        .current_dir(&launch.folder)
         // A function's `kill 0` must reach nothing of anyone else's.
         .process_group(0)
         .env_clear()

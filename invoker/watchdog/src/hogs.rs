@@ -6,7 +6,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::thread::sleep;
 use std::time::Duration;
 
-use rustix::process::{Pid, getpid};
+use rustix::process::{Pid, Uid, geteuid, getpid};
+use rustix::thread::set_thread_res_uid;
 use tactus_host::threads::{Activity, Thread, family};
 use tactus_host::{Heirs, Policy};
 
@@ -26,7 +27,15 @@ pub(crate) struct Suspect {
 
 impl Suspect {
     fn schedule(&self, policy: Policy) {
-        let _ = policy.apply(Some(self.thread.id), self.heirs);
+        let apply = || policy.apply(Some(self.thread.id), self.heirs);
+        // A root without CAP_SYS_NICE, as in a container, may schedule a worker only as its user.
+        if apply().is_err()
+            && let Some(user) = self.thread.user().filter(|_| geteuid().is_root())
+            && set_thread_res_uid(None, user, None).is_ok()
+        {
+            let _ = apply();
+            set_thread_res_uid(None, Uid::ROOT, None).expect("its real user is still root");
+        }
     }
 }
 

@@ -14,7 +14,16 @@ pub(crate) fn environment(
     fixed: &BTreeMap<String, String>,
 ) -> BTreeMap<String, String> {
     let spell = |&c: &u8| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { b'_' };
-    attributes::public(event.attributes())
+    // `X_User` is spelt as `X-User` is. It goes first, so that it cannot replace what a proxy has set.
+    let is_lookalike = |key: &[u8]| {
+        key.strip_prefix(b"header.")
+            .is_some_and(|name| name.iter().any(|&c| c != b'-' && spell(&c) == b'_'))
+    };
+    let entries = |lookalikes| {
+        attributes::public(event.attributes())
+            .filter(move |(key, _)| is_lookalike(key) == lookalikes)
+    };
+    (entries(true).chain(entries(false)))
         .map(|(key, value)| {
             let name = "TACTUS_".chars().chain(key.iter().map(spell).map(char::from)).collect();
             (name, String::from_utf8_lossy(value).into_owned())

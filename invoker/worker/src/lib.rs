@@ -42,18 +42,20 @@ pub fn run() -> Result<()> {
     };
     match outcome {
         Ok(segment) => {
-            node.send(&News::Ready(std::process::id() as i32), &[])?;
+            node.send(&News::Ready, &[])?;
             drop(node);
             segment.into_iter().for_each(Segment::serve);
         }
-        Err(error) => node.send(&News::Failed(format!("{error:#}")), &[])?,
+        Err(error) => {
+            node.send(&News::Failed(format!("{error:#}").chars().take(8192).collect()), &[])?;
+        }
     }
     Ok(())
 }
 
 fn load(orders: Serve, node: &Socket) -> Result<Segment> {
     log::hold_pipe()?;
-    std::fs::create_dir_all(orders.scratch.join("tmp"))?;
+
     let ((), [arena, link, doorbell]) = node.receive()?;
     // Functions keep pointers to these for as long as the process lives.
     let port = Box::leak(Box::new(Port::new(Shared::open(link)?, doorbell)));

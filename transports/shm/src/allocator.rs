@@ -104,6 +104,14 @@ impl Allocator {
         holds_more
     }
 
+    /// The free ranges of at least `least` bytes that should have no pages.
+    pub fn unused(&self, least: usize) -> impl Iterator<Item = Range<usize>> {
+        let sizes = self.sizes.iter().enumerate().skip(least.ilog2() as usize);
+        sizes.flat_map(|(order, size)| {
+            size.free.iter().map(move |&offset| offset..offset + (1 << order))
+        })
+    }
+
     /// Gives up every freed block, so that small ones can merge into a large one.
     pub fn flush(&mut self, release: impl FnMut(Range<usize>)) {
         for size in &mut self.sizes {

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, fstat};
 
 use crate::allocator::Allocator;
 use crate::buffer::Buffer;
@@ -22,7 +22,7 @@ pub struct Arena(pub(crate) Rc<Inner>);
 
 pub(crate) struct Inner {
     pub mapping: Arc<Mapping>,
-    file: OwnedFd,
+    file: Arc<OwnedFd>,
     pub allocator: RefCell<Allocator>,
     /// The bytes that its buffers hold.
     pub filled: Cell<usize>,
@@ -40,7 +40,7 @@ impl Arena {
         let (mapping, file) = Mapping::create("tactus-arena", capacity)?;
         let allocator = RefCell::new(Allocator::new(capacity));
         let (mapping, filled, locked) = (Arc::new(mapping), Cell::new(0), Cell::new(0));
-        Ok(Self(Rc::new(Inner { mapping, file, allocator, filled, tally, locked })))
+        Ok(Self(Rc::new(Inner { mapping, file: file.into(), allocator, filled, tally, locked })))
     }
 
     /// Keeps a small reserve in memory from now on, so that small events meet no page fault.
@@ -85,6 +85,21 @@ impl Arena {
     pub fn trim(&self) -> bool {
         let mut allocator = self.0.allocator.borrow_mut();
         allocator.trim(RESERVE, |range| self.release(range)) || allocator.used() > 0
+    }
+
+    /// Returns to the kernel the large free ranges, which a worker that ran wild may have touched.
+    pub fn scrub(&self) {
+        self.0.allocator.borrow().unused(1 << 20).for_each(|range| self.release(range));
+    }
+
+    /// A way for any thread to ask how many bytes of memory it has, for as long as it lasts.
+    pub fn gauge(&self) -> impl Fn() -> usize + Send + use<> {
+        let file = Arc::downgrade(&self.0.file);
+        move || {
+            file.upgrade()
+                .and_then(|file| fstat(file).ok())
+                .map_or(0, |stat| stat.st_blocks as usize * 512)
+        }
     }
 
     fn release(&self, range: Range<usize>) {

@@ -1,16 +1,21 @@
 //! The HTTP trigger: `/invoke/NAME` and `/runs/ID`, over HTTP/1.1 and HTTP/2.
 
+mod auth;
 mod invoke;
 mod mailbox;
+mod meter;
 mod reply;
 mod request;
 mod routes;
 mod server;
 mod stored;
+mod tls;
 
+pub use auth::{Credential, Trusted};
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub use routes::{Reach, Route, Routes};
 pub use server::{Door, serve};
+pub use tls::{Certificate, Identity};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

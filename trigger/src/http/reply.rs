@@ -106,3 +106,13 @@ pub(super) fn of_run(mut response: Response<Payload>, run: RunId) -> Response<Pa
 pub(super) fn problem(problem: &Problem) -> Response<Payload> {
     problem.response().map(|body| Payload::Bytes(body.into()))
 }
+
+/// As the last bytes on a connection that has no request to answer.
+pub(super) fn raw(problem: &Problem) -> Vec<u8> {
+    let (body, Problem { status, title, .. }) = (problem.response().into_body(), problem);
+    let (media_type, len) = (Problem::CONTENT_TYPE, body.len());
+    let head = format!(
+        "HTTP/1.1 {status} {title}\r\nconnection: close\r\ncontent-type: {media_type}\r\ncontent-length: {len}\r\n\r\n"
+    );
+    [head.into_bytes(), body].concat()
+}

@@ -13,9 +13,10 @@ use hyper::{Response, StatusCode};
 use tactus_model::{Failure, Problem, RunId, attributes, parse_time, show_size, show_time};
 use tactus_mom::Event;
 use tactus_shm::Buffer;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Source;
+use super::meter::LEAST_PROGRESS;
 use super::reply::{self, Payload};
 use crate::Workflow;
 
@@ -23,8 +24,7 @@ use crate::Workflow;
 const TRACE: HeaderName = HeaderName::from_static("tactus-trace");
 /// Gives one run a deadline of its own.
 const DEADLINE: HeaderName = HeaderName::from_static("tactus-deadline");
-/// How long a client may send nothing in the middle of a body.
-const STALL: Duration = Duration::from_secs(30);
+
 /// How long to go on reading a body that was refused.
 const DISCARD: Duration = Duration::from_secs(5);
 /// A body that usually comes in the packet of its head.
@@ -104,8 +104,10 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
         let detail = format!("the body is larger than {name}, which is {}", show_size(limit));
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     };
+    let ((least, within), mut window) = (LEAST_PROGRESS, None::<(usize, Instant)>);
     let stalled = |_| {
-        let detail = format!("nothing more of the body came for {}", show_time(STALL));
+        let detail =
+            format!("less than {} of the body came in {}", show_size(least), show_time(within));
         Problem::new(StatusCode::REQUEST_TIMEOUT, detail)
     };
     let announced = usize::try_from(body.size_hint().lower()).ok().filter(|&size| size <= limit);
@@ -114,7 +116,12 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
     while !body.is_end_stream() {
         let frame = match at_hand(body) {
             Poll::Ready(frame) => frame,
-            Poll::Pending => timeout(STALL, body.frame()).await.map_err(stalled)?,
+            Poll::Pending => {
+                window.take_if(|&mut (from, _)| draft.size() >= from + least);
+                let (_, until) =
+                    *window.get_or_insert_with(|| (draft.size(), Instant::now() + within));
+                timeout_at(until, body.frame()).await.map_err(stalled)?
+            }
         };
         let Some(frame) = frame else { break };
         let frame = frame.map_err(|error| {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 use tactus_model::Problem;
 use tactus_mom::Key;
@@ -12,7 +13,7 @@ use tactus_mom::backend::Backend;
 
 use super::mailbox::Mailbox;
 use super::reply::{Payload, problem};
-use super::{Source, invoke, request, stored};
+use super::{Credential, Source, Trusted, invoke, request, stored};
 use crate::{Versions, Workflow};
 
 const RUNS: &str = "/runs/";
@@ -39,17 +40,23 @@ pub enum Reach {
 /// One loop's table of workflows.
 pub struct Routes<W> {
     table: RefCell<BTreeMap<String, Route<W>>>,
+    /// Those of all workflows that have one, wherever they are served.
+    credentials: RefCell<BTreeMap<String, Credential>>,
     backend: Arc<dyn Backend>,
 }
 
 impl<W: Workflow> Routes<W> {
     /// With none. Async runs are stored in `backend`.
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { table: RefCell::default(), backend }
+        Self { table: RefCell::default(), credentials: RefCell::default(), backend }
     }
 
     /// Changes where new requests for `name` go. Those in progress keep the version they found.
-    pub fn set(&self, name: String, route: Option<Route<W>>) {
+    pub fn set(&self, name: String, route: Option<Route<W>>, credential: Option<Credential>) {
+        match credential {
+            Some(credential) => self.credentials.borrow_mut().insert(name.clone(), credential),
+            None => self.credentials.borrow_mut().remove(&name),
+        };
         let mut routes = self.table.borrow_mut();
         match route {
             Some(route) => routes.insert(name, route),
@@ -66,13 +73,12 @@ impl<W: Workflow> Routes<W> {
             return Response::new(Payload::Bytes("ok\n".into()));
         }
         if request.uri().path().starts_with(RUNS) {
-            let (head, body) = request.into_parts();
+            let (mut head, body) = request.into_parts();
             request::discard(body);
-            let shown = Box::pin(stored::show(
-                &*self.backend,
-                &head.method,
-                &head.uri.path()[RUNS.len()..],
-            ));
+            let (method, uri) = (head.method.clone(), head.uri.clone());
+            let admit = |workflow: &str| self.admit(workflow, &mut head);
+            let shown =
+                Box::pin(stored::show(&*self.backend, &method, &uri.path()[RUNS.len()..], admit));
             return shown.await.unwrap_or_else(|why| problem(&why));
         }
         let versions = match self.find(request.uri().path(), reach) {
@@ -82,8 +88,9 @@ impl<W: Workflow> Routes<W> {
             }
             Err(why) => return request::refuse(request.into_body(), &why),
         };
-        let (head, body) = request.into_parts();
-        let key = match request::key(&head, request::KEY) {
+        let (mut head, body) = request.into_parts();
+        let admitted = self.admit(&versions.stable().plan().name, &mut head);
+        let key = match admitted.and_then(|()| request::key(&head, request::KEY)) {
             Ok(key) => key.map(|key| Key::new(key.as_bytes())),
             Err(why) => return request::refuse(body, &why),
         };
@@ -96,6 +103,19 @@ impl<W: Workflow> Routes<W> {
             Box::pin(stored::accept(&*workflow, &*self.backend, head, body)).await
         } else {
             invoke::invoke(&*workflow, head, body, key).await
+        }
+    }
+
+    fn admit(&self, workflow: &str, head: &mut Parts) -> Result<(), Problem> {
+        match self.credentials.borrow().get(workflow) {
+            Some(credential)
+                if !credential.take_from(&mut head.headers)
+                    && head.extensions.get::<Trusted>().is_none() =>
+            {
+                let detail = "this workflow needs its token, as `Authorization: Bearer TOKEN`";
+                Err(Problem::new(StatusCode::UNAUTHORIZED, detail))
+            }
+            _ => Ok(()),
         }
     }
 

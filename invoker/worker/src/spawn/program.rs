@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{Access, access};
+use tactus_sandbox::interpreter_of;
 
 use crate::elf;
 
@@ -37,11 +38,7 @@ pub(super) fn find(word: &str, folder: &Path, search: &str) -> Result<PathBuf> {
 fn check_interpreter(script: &str, folder: &Path, search: &str) -> Result<()> {
     let line = script.split('\n').next().unwrap_or_default();
     ensure!(!line.ends_with('\r'), "its `#!` line ends in CRLF; save it with LF line endings");
-    let interpreter = match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [env, name] if env.ends_with("/env") && !name.starts_with('-') => name,
-        [path, ..] => path,
-        [] => "",
-    };
+    let interpreter = interpreter_of(line);
     which::which_in(interpreter, Some(search), folder)
         .ok()
         .with_context(|| format!("its interpreter `{interpreter}` is not on this node"))?;

@@ -49,7 +49,9 @@ impl World {
         ];
         let env = [("PWD", "/"), ("TMPDIR", TMP), ("TACTUS_STATE", STATE), ("TACTUS_SET", SET)];
         let env = env.into_iter().map(|(key, value)| (key.into(), value.into()));
-        let env = env.chain(stage.env.clone()).collect();
+        let secrets =
+            orders.env.clone().into_iter().filter(|(name, _)| stage.quota.secrets.contains(name));
+        let env = env.chain(secrets).chain(stage.env.clone()).collect();
         Ok(Self { event: *event, stage: stage.name.clone(), env, folders })
     }
 }
