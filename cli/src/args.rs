@@ -63,6 +63,9 @@ pub enum Command {
     Rollback {
         /// The workflow
         name: String,
+        /// Go back to this version instead
+        #[arg(long, value_name = "VERSION")]
+        to: Option<u64>,
         #[command(flatten)]
         format: Format,
     },

@@ -92,7 +92,7 @@ impl Client {
         read(self.send(Method::POST, &format!("/v1/workflows{query}"), &json, bundle)?)
     }
 
-    /// `how` is `promote` or `rollback`.
+    /// `how` is `promote` or `rollback`, with any query.
     pub fn shift(&self, name: &str, how: &str) -> Result<Workflow> {
         read(self.send(Method::POST, &format!("{}/{how}", workflow(name)?), &[], "")?)
     }

@@ -36,7 +36,11 @@ fn run(command: Command) -> Result<()> {
         Command::Check { path, config, format } => deploy::check(&path, config.as_deref(), format),
         Command::Deploy { path, canary, format } => deploy::deploy(&path, canary, format),
         Command::Promote { name, format } => deploy::shift(&name, "promote", format),
-        Command::Rollback { name, format } => deploy::shift(&name, "rollback", format),
+        Command::Rollback { name, to, format } => deploy::shift(
+            &name,
+            &to.map_or("rollback".into(), |to| format!("rollback?to={to}")),
+            format,
+        ),
         Command::Runs { command, list } => runs::run(command.unwrap_or(args::Runs::List(list))),
         Command::Remove { name, format } => deploy::remove(&name, format),
         Command::List { format } => inspect::list(format),

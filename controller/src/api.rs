@@ -130,11 +130,19 @@ async fn promote<N: Node>(
     Ok(Json(to_the_end(async move { controller.promote(name).await }).await?))
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Destination {
+    to: Option<u64>,
+}
+
 async fn rollback<N: Node>(
     controller: Control<N>,
     Path(name): Path<String>,
+    destination: Result<Query<Destination>, QueryRejection>,
 ) -> Answer<Json<Workflow>> {
-    Ok(Json(to_the_end(async move { controller.rollback(name).await }).await?))
+    let to = destination?.to;
+    Ok(Json(to_the_end(async move { controller.rollback(name, to).await }).await?))
 }
 
 async fn remove<N: Node>(controller: Control<N>, Path(name): Path<String>) -> Answer<StatusCode> {
@@ -187,7 +195,13 @@ async fn input<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Bod
 
 async fn replay<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Json<Record>> {
     let Record { run, workflow, .. } = controller.backend.find(run.parse()?).await?;
-    let max_age = controller.current(&workflow)?.stable.plan.max_age;
+    let removed = |_| {
+        Problem::new(
+            StatusCode::CONFLICT,
+            format!("run {run} cannot be replayed until `{workflow}` is deployed again"),
+        )
+    };
+    let max_age = controller.current(&workflow).map_err(removed)?.stable.plan.max_age;
     Ok(Json(controller.backend.replay(run, max_age).await?))
 }
 

@@ -146,23 +146,34 @@ impl<N: Node> Controller<N> {
             let (canary, _) = canary.ok_or_else(|| {
                 conflict(format!("`{name}` has no canary; deploy one with --canary"))
             })?;
-            Ok(Release::alone(canary))
+            match self.node.status(&canary).unavailable {
+                Some(why) => Err(conflict(format!("the canary cannot serve: {why}"))),
+                None => Ok(Release::alone(canary)),
+            }
         };
         self.with_files(self.change(&name, next)).await
     }
 
-    /// Drops the canary if there is one, and else goes back to the version that served before.
-    pub(crate) async fn rollback(&self, name: String) -> Result<wire::Workflow, Problem> {
+    /// Goes back to the version `to`. With none, drops the canary if there is one, and else goes
+    /// back to the version that served before.
+    pub(crate) async fn rollback(
+        &self,
+        name: String,
+        to: Option<u64>,
+    ) -> Result<wire::Workflow, Problem> {
         let next = |old: Option<Release>| {
             let Release { stable, canary } = old.ok_or_else(|| Problem::no_workflow(&name))?;
-            if canary.is_some() {
+            let number = stable.version.number;
+            if to.map_or(canary.is_some(), |to| to == number) {
                 return Ok(Release::alone(stable));
             }
-            let number = stable.version.number;
-            let before = self.catalogue.before(&name, number).map_err(unreadable)?;
-            before.map(Release::alone).ok_or_else(|| {
-                conflict(format!("`{name}` has no version before {number} to go back to"))
-            })
+            let after = to.map_or(number, |to| number.min(to.saturating_add(1)));
+            let before = self.catalogue.before(&name, after).map_err(unreadable)?;
+            let found = before.filter(|before| to.is_none_or(|to| to == before.version.number));
+            let wanted = to.map_or(format!("before {number}"), |to| to.to_string());
+            found
+                .map(Release::alone)
+                .ok_or_else(|| conflict(format!("`{name}` has no version {wanted} to go back to")))
         };
         self.with_files(self.change(&name, next)).await
     }
@@ -225,7 +236,14 @@ impl<N: Node> Controller<N> {
         let newcomer = release.versions().find(|new| !serves(new)).cloned();
         let mut outcome = Ok(());
         if let Some(newcomer) = newcomer {
-            outcome = self.node.prepare(&newcomer).await.map_err(refuse);
+            let number = newcomer.version.number;
+            let is_older = old.as_ref().is_some_and(|old| number < old.stable.version.number);
+            let which = if is_older {
+                format!("version {number} cannot start, but --to can go further back: ")
+            } else {
+                String::new()
+            };
+            outcome = self.node.prepare(&newcomer).await.map_err(|why| refuse(which + &why));
         }
         if outcome.is_ok() {
             outcome = self.commit(|catalogue| catalogue.set(release)).await;

@@ -9,7 +9,7 @@ use tactus_model::{Cause, Failure, StageId, Task, attributes, show_size, tables}
 use tactus_mom::{Event, Ticket};
 use tactus_shm::Buffer;
 
-use crate::walk::{Step, Walk, annotate, check_size, room};
+use crate::walk::{Step, Walk, annotate, check_size, mark_as_json, room};
 
 /// The most elements that wait for a worker or are at work.
 const WINDOW: usize = 64;
@@ -147,17 +147,13 @@ impl Each {
             room(stage, self.output.take().and_then(|mut body| body.extend(b"]").then_some(body)))?;
         let mut entries = Vec::new();
         self.set.0.iter().for_each(|(key, value)| attributes::push(&mut entries, key, value));
-        attributes::push(
-            &mut entries,
-            attributes::CONTENT_TYPE.as_bytes(),
-            attributes::JSON.as_bytes(),
-        );
-        if *timed {
+        if *timed && attributes::may_time(given) {
             let timing = attributes::timing(stage, now - self.began);
             attributes::push(&mut entries, attributes::TIMING.as_bytes(), timing.as_bytes());
         }
         let mut attributes = room(stage, given.arena().copy(given, entries.len()))?;
         annotate(stage, &mut attributes, &entries)?;
+        mark_as_json(stage, &mut attributes)?;
         Continue(Event {
             queued: *queued,
             permit: permit.clone(),

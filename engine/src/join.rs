@@ -3,11 +3,11 @@
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
-use tactus_model::{Course, StageId, attributes, tables};
+use tactus_model::{Course, StageId, tables};
 use tactus_mom::Event;
 use tactus_shm::Buffer;
 
-use crate::walk::{Step, Walk, annotate, room};
+use crate::walk::{Step, Walk, annotate, mark_as_json, room};
 
 /// A strand that waits for its branches.
 pub(crate) struct Join {
@@ -91,12 +91,8 @@ impl Join {
             listed.push((head, output.as_ref().map(Buffer::range)));
             parts.extend(output);
         }
-        attributes::push(
-            &mut entries,
-            attributes::CONTENT_TYPE.as_bytes(),
-            attributes::JSON.as_bytes(),
-        );
         annotate(stage, &mut attributes, &entries)?;
+        mark_as_json(stage, &mut attributes)?;
         let table =
             room(stage, attributes.arena().copy(&tables::write_parts(listed.into_iter()), 0))?;
         Continue(Event {

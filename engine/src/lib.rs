@@ -107,7 +107,7 @@ impl<C> Engine<C> {
         Ok(self.start(now, submission, None, caller, broker))
     }
 
-    /// Starts a run that was stored `age` ago. Its timeout and deadline count from when it begins.
+    /// Starts a run that was stored `age` ago. Its timeout and deadline count only its time at work.
     pub fn resume(
         &mut self,
         now: Instant,
@@ -120,7 +120,8 @@ impl<C> Engine<C> {
         self.start(now, submission, Some((age, delivery)), caller, broker);
     }
 
-    /// Tells the callers of stored runs how far those have come, and starts the clocks of any that began.
+    /// Tells the callers of stored runs how far those have come, and keeps their clocks. Call it
+    /// before [`settle`](Self::settle).
     pub fn follow_stored(
         &mut self,
         now: Instant,
@@ -129,10 +130,10 @@ impl<C> Engine<C> {
     ) {
         for (id, milestone) in broker.news() {
             let Some((run, caller)) = self.runs.get_mut(&id) else { continue };
-            if milestone == Milestone::Begun {
-                self.timers.cancel(run.accepted + self.plan.timeout, Timer::Timeout(id));
-                run.accepted = now;
-                self.timers.set(now + self.plan.timeout, Timer::Timeout(id));
+            match milestone {
+                Milestone::Handed => run.start_work(now, &self.plan, &mut self.timers),
+                Milestone::Recalled { .. } => run.end_work(now, &self.plan, &mut self.timers),
+                Milestone::Claimable => {}
             }
             tell(id, caller, milestone);
         }
@@ -151,6 +152,7 @@ impl<C> Engine<C> {
         let id = report.ticket.run;
         let Some((run, _)) = self.runs.get_mut(&id) else { return };
         let Self { plan, counters, timers, cancelled, .. } = self;
+        run.end_work(now, plan, timers);
         let mut walk =
             Walk { run, plan, counters, timers, cancelled, broker, now, displaced: Vec::new() };
         let (step, displaced) = (walk.settle(report), walk.displaced);
@@ -168,17 +170,18 @@ impl<C> Engine<C> {
         }
     }
 
-    /// Forgets the stored runs that have not begun, and so drops their callers.
-    pub fn return_stored(&mut self, broker: &mut Broker) {
+    /// Forgets the stored runs that have not begun, and returns their callers.
+    pub fn return_stored(&mut self, broker: &mut Broker) -> Vec<C> {
         let waits = |run: &&Run| run.stored && broker.has_not_begun(run.id);
         let ids: Vec<u64> =
             self.runs.values().map(|(run, _)| run).filter(waits).map(|run| run.id).collect();
-        ids.into_iter().for_each(|id| drop(self.remove(id, broker)));
+        ids.into_iter().filter_map(|id| Some(self.remove(id, broker)?.1)).collect()
     }
 
     /// When [`expire`](Self::expire) will next have something to do.
     pub fn next_expiry(&self, broker: &Broker) -> Option<Instant> {
-        self.timers.next().into_iter().chain(broker.first_hopeless().map(|(time, _)| time)).min()
+        let hopeless = broker.first_hopeless().map(|(time, _)| time);
+        [self.timers.next(), hopeless, broker.next_release()].into_iter().flatten().min()
     }
 
     /// Does what has come due: ends the runs whose time is up or too short for what they still have
@@ -215,7 +218,7 @@ impl<C> Engine<C> {
             stop(ticket, stage, Stop::Soon, broker);
             broker.withdraw(ticket, stage);
         }
-        broker.release_called(now);
+        broker.release_due(now);
     }
 
     fn start(
@@ -248,10 +251,10 @@ impl<C> Engine<C> {
             unclaimed: delivery == Delivery::AtMostOnce,
             ..run.message(0, event, &self.plan, now)
         };
-        if may_go {
-            broker.publish(message);
-        } else {
-            broker.hold(message);
+        match (may_go, run.stored) {
+            (true, false) => broker.publish(message),
+            (true, true) => broker.pace(message),
+            (false, _) => broker.hold(message),
         }
         self.runs.insert(id, (run, caller));
         id
@@ -283,11 +286,11 @@ impl<C> Engine<C> {
         let out: Vec<_> = run.outstanding().collect();
         let interrupted =
             out.iter().filter_map(|&(ticket, stage)| stop(ticket, stage, Stop::Now, broker)).min();
-        // A worker gave it back unbegun, and its clock starts anew with the next.
-        if run.stored && broker.has_not_begun(id) {
-            return;
-        }
-        let waited = if interrupted.is_some() { "" } else { " while it waited for a worker" };
+        let waited = match (interrupted, &run.place) {
+            (Some(_), _) => "",
+            (None, Some(_)) if broker.has_not_begun(id) => " while it waited for its key",
+            (None, _) => " while it waited for a worker",
+        };
         let detail =
             format!("the run passed its timeout of {}{waited}", show_time(self.plan.timeout));
         let stage = interrupted.or(out.first().map(|&(_, stage)| stage));

@@ -10,12 +10,16 @@ use tactus_telemetry::Counters;
 
 use crate::each::Each;
 use crate::join::Join;
+use crate::timers::{Timer, Timers};
 
 pub(crate) struct Run {
     pub id: u64,
-    /// For a stored run, when it began.
+    /// For a stored run this moves on, so that only the time at work counts.
     pub accepted: Instant,
     pub stored: bool,
+    /// Of a stored run: how many messages workers have, and since when they have had none.
+    at_work: usize,
+    paused: Instant,
     /// When it is too old to begin.
     pub stale: Option<Instant>,
     pub place: Option<Rc<Place>>,
@@ -52,6 +56,8 @@ impl Run {
             id,
             accepted,
             stored,
+            at_work: 0,
+            paused: accepted,
             stale,
             place,
             deadline,
@@ -106,6 +112,24 @@ impl Run {
             expires: self.accepted + plan.timeout,
             event,
         }
+    }
+
+    /// Notes that a worker has got a message of a stored run, which may start its clock.
+    pub fn start_work(&mut self, now: Instant, plan: &Plan, timers: &mut Timers) {
+        self.at_work += 1;
+        if self.at_work == 1 {
+            self.accepted += now - self.paused;
+            timers.set(self.accepted + plan.timeout, Timer::Timeout(self.id));
+        }
+    }
+
+    /// Notes that a worker has one no more, which may stop it.
+    pub fn end_work(&mut self, now: Instant, plan: &Plan, timers: &mut Timers) {
+        if self.at_work == 1 {
+            self.paused = now;
+            timers.cancel(self.accepted + plan.timeout, Timer::Timeout(self.id));
+        }
+        self.at_work = self.at_work.saturating_sub(1);
     }
 
     /// Counts it against its deadline, once.

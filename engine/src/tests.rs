@@ -78,6 +78,7 @@ impl Rig {
     fn resume(&mut self, ms: u64, caller: u64, age: u64) {
         let stored = (Duration::from_millis(age), Delivery::AtLeastOnce);
         self.engine.resume(self.at(ms), self.submission(""), stored, caller, &mut self.broker);
+        self.broker.release_due(self.at(ms));
     }
 
     fn serve(&mut self, ms: u64, segment: usize) {
@@ -289,18 +290,25 @@ fn a_key_is_held_until_the_worker_of_a_run_that_timed_out_is_gone() {
 }
 
 #[test]
-fn a_stored_run_takes_no_callers_place_and_its_clock_starts_when_it_does() {
-    let mut rig = Rig::new("queue = { depth = 1, full = 'drop-oldest' }", ONE);
+fn a_stored_run_takes_no_callers_place_and_its_clock_runs_only_at_work() {
+    let mut rig = Rig::new("queue = { depth = 1, full = 'drop-oldest' }", TWO);
     rig.resume(0, 1, 0);
     rig.submit(0, 2).unwrap();
     rig.expire(5000);
     assert_eq!(rig.ended(), [(2, 504)]);
-    let message = rig.take(5000, 0).unwrap();
-    rig.broker.hand_over(&message);
-    rig.engine.follow_stored(rig.at(5000), &mut rig.broker, |_, _, _| {});
-    rig.expire(5999);
+    let begin = |rig: &mut Rig, ms, segment| {
+        let message = rig.take(ms, segment).unwrap();
+        rig.broker.hand_over(&message);
+        rig.engine.follow_stored(rig.at(ms), &mut rig.broker, |_, _, _| {});
+        message
+    };
+    let first = begin(&mut rig, 5000, 0);
+    rig.succeed(5400, 400, first);
+    rig.expire(9000);
+    let _second = begin(&mut rig, 9000, 1);
+    rig.expire(9599);
     assert_eq!(rig.ended(), []);
-    rig.expire(6000);
+    rig.expire(9600);
     assert_eq!(rig.ended(), [(1, 504)]);
 }
 
@@ -334,4 +342,39 @@ fn a_failed_branch_stops_its_siblings_and_frees_the_arena() {
     assert_eq!((stopped, rig.ended()), (vec![(at_work.ticket, Stop::Soon)], vec![(1, 502)]));
     rig.succeed(2, 0, at_work);
     assert_eq!((rig.broker.waiting(), rig.admission.arena().used()), (0, 0));
+}
+
+#[test]
+fn the_rate_paces_stored_runs_as_they_begin_and_leaves_callers_their_part() {
+    let mut rig = Rig::new("rate = '4/s'", ONE);
+    for caller in 0..9 {
+        let stored = (Duration::ZERO, Delivery::AtLeastOnce);
+        rig.engine.resume(rig.at(0), rig.submission("k"), stored, caller, &mut rig.broker);
+    }
+    rig.expire(0);
+    let slow = rig.take(0, 0).unwrap();
+    rig.succeed(5000, 0, slow);
+    let mut began = Vec::new();
+    for ms in 5000..6000 {
+        rig.expire(ms);
+        began.extend(
+            rig.take(ms, 0).map(|message| rig.succeed(ms, 0, message)).map(|()| ms / 50 * 50),
+        );
+    }
+    assert_eq!(began, [5000, 5000, 5250, 5500, 5750]);
+    assert!(rig.submit(6000, 9).is_ok());
+}
+
+#[test]
+fn a_run_of_a_singleton_does_not_wait_for_the_version_that_waits_for_it() {
+    let (keys, share) = (Keys::default(), Share::default());
+    let [mut old, mut new] = [(); 2].map(|()| {
+        let rig = Rig::new("singleton = true", ONE);
+        Rig { broker: Broker::new(rig.engine.plan.clone(), &share, keys.clone()), ..rig }
+    });
+    for rig in [&mut new, &mut old] {
+        rig.engine.submit(rig.at(0), rig.submission("k"), 1, &mut rig.broker).unwrap();
+    }
+    old.serve(0, 0);
+    new.serve(0, 0);
 }

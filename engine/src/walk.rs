@@ -218,6 +218,18 @@ pub(crate) fn annotate(stage: StageId, encoded: &mut Buffer, entries: &[u8]) -> 
     room(stage, encoded.extend(entries).then_some(()))
 }
 
+/// Says that the body is JSON, unless that has been said: a loop would fill the attributes with it.
+pub(crate) fn mark_as_json(stage: StageId, encoded: &mut Buffer) -> Step {
+    let (key, json, mut entry) =
+        (attributes::CONTENT_TYPE.as_bytes(), attributes::JSON.as_bytes(), Vec::new());
+    // The first may be the caller's, which does not reach the reply.
+    let said = attributes::entries(encoded).filter(|&(name, _)| name == key).skip(1).last();
+    if said != Some((key, json)) {
+        attributes::push(&mut entry, key, json);
+    }
+    annotate(stage, encoded, &entry)
+}
+
 /// The engine's own entries may take attributes a little past the limit that stages have.
 pub(crate) fn check_size(stage: StageId, size: usize) -> Step {
     if size > attributes::MAX_SIZE + 4096 {

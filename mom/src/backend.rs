@@ -62,7 +62,8 @@ pub trait Backend: Send + Sync {
     /// Forgets a run that has ended.
     fn discard(&self, run: RunId) -> Answer<()>;
 
-    /// Makes dead letters of the runs that wait for a workflow which is gone.
+    /// Makes dead letters of the runs that wait for a workflow which is gone, and of any that come
+    /// or are given back until it has a subscriber again.
     fn abandon(&self, workflow: &str) -> Answer<()>;
 }
 
@@ -89,11 +90,11 @@ pub struct Handout {
 /// Dropping it gives the run back, to its old place in the queue.
 pub trait Receipt: Send {
     /// Answers once it is durable that the run may have begun. From then on it is not handed out
-    /// again, unless this receipt is dropped before [`begin`](Self::begin).
+    /// again, unless this receipt is dropped while it has not [begun](Self::set_begun).
     fn claim(&self) -> Answer<()>;
 
-    /// Notes that a worker has it.
-    fn begin(&self);
+    /// Notes that a worker has it, or has given it back untouched.
+    fn set_begun(&self, begun: bool);
 
     /// Records its one result: an output, none as it was dropped, or a problem. The backend keeps
     /// trying until that is durable.

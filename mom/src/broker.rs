@@ -1,5 +1,6 @@
 //! A workflow's topics, and the rules for who may enter and leave them.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
@@ -19,6 +20,9 @@ use crate::topic::Topic;
 const STORED_WORK: Duration = Duration::from_millis(5);
 const STORED_MESSAGES: (usize, usize) = (2, 128);
 
+/// How long stored runs wait when their class is over its rate.
+const CLASS_PAUSE: Duration = Duration::from_millis(10);
+
 /// Where a run waits that has not begun.
 const BEFORE_THE_START: [Shelf; 3] = [Shelf::Entrance, Shelf::Held, Shelf::Pinned];
 
@@ -33,6 +37,9 @@ pub struct Broker {
     wants_permit: bool,
     keys: Keys,
     calls: Arc<Calls>,
+    /// The stored runs that are held until the rates allow them, and when they may for the first.
+    paced: VecDeque<Ticket>,
+    next_token: Option<Instant>,
     /// What the engine has yet to hear of stored runs.
     news: Vec<(u64, Milestone)>,
 }
@@ -42,8 +49,13 @@ pub struct Broker {
 pub enum Milestone {
     /// A worker is kept for it, and will begin once it has been [claimed](Broker::claimed).
     Claimable,
-    /// A worker has it.
-    Begun,
+    /// A worker has been handed one of its messages.
+    Handed,
+    /// A worker has given one back untouched; if that is `fresh`, the run has not begun after all.
+    Recalled {
+        /// As in the message.
+        fresh: bool,
+    },
 }
 
 /// Admission.
@@ -56,7 +68,9 @@ impl Broker {
             member: Member::new(share, plan.concurrency),
             wants_permit: false,
             keys,
-            calls: Arc::default(),
+            calls: Calls::new(plan.singleton).into(),
+            paced: VecDeque::new(),
+            next_token: None,
             news: Vec::new(),
             plan,
         }
@@ -71,22 +85,16 @@ impl Broker {
                 self.check_time(now)?;
             }
         }
-        self.check_rate(now)
+        let Some(bucket) = &mut self.bucket else { return Ok(()) };
+        if bucket.level(now) < 1.0 { Err(bucket.refusal("workflow")) } else { Ok(()) }
     }
 
     /// Decides on a new run. It may return an older message that had to give way.
     pub fn admit(&mut self, now: Instant) -> Result<Option<Message>, Failure> {
         self.screen(now)?;
-        self.take_token(now)?;
-        self.make_room(0, 0)
-    }
-
-    /// Counts a run against the rates of its workflow and its class, if they allow one now.
-    pub fn take_token(&mut self, now: Instant) -> Result<(), Failure> {
-        self.check_rate(now)?;
         self.member.take_token(now)?;
         self.bucket.iter_mut().for_each(Bucket::take);
-        Ok(())
+        self.make_room(0, 0)
     }
 
     /// How many more stored runs would soon find a worker.
@@ -94,7 +102,9 @@ impl Broker {
         let services = (0..self.plan.segments.len()).filter_map(|segment| self.service(segment));
         let messages = services.max().map_or(0.0, |slowest| STORED_WORK.div_duration_f64(slowest));
         let (least, most) = STORED_MESSAGES;
-        (messages as usize).clamp(least, most).saturating_sub(self.shelves.stored)
+        (messages as usize)
+            .clamp(least, most)
+            .saturating_sub(self.shelves.stored + self.paced.len())
     }
 
     /// Makes room for `bytes` among the stages of `stage`'s class, if the queue's policy allows.
@@ -142,11 +152,6 @@ impl Broker {
             self.shelves.lanes.iter().enumerate().map(|(n, &lane)| (Shelf::Segment(n), lane));
         let shelves = [(Shelf::Entrance, 0)].into_iter().chain(segments);
         shelves.map(|(shelf, lane)| (shelf, self.shelves.topic(shelf), lane))
-    }
-
-    fn check_rate(&mut self, now: Instant) -> Result<(), Failure> {
-        let Some(bucket) = &mut self.bucket else { return Ok(()) };
-        if bucket.level(now) < 1.0 { Err(bucket.refusal("workflow")) } else { Ok(()) }
     }
 
     fn check_room(&self, lane: usize, bytes: usize) -> Result<(), Failure> {
@@ -212,11 +217,42 @@ impl Broker {
         self.keys.join(key, (run, self.calls.clone()))
     }
 
-    /// Releases the runs that have come to the front of their lines.
-    pub fn release_called(&mut self, now: Instant) {
-        if self.shelves.topic(Shelf::Held).len() > 0 {
-            self.calls.take().into_iter().for_each(|run| self.release(Ticket::first(run), now));
+    /// Holds the first message of a stored run until the rates allow it.
+    pub fn pace(&mut self, message: Message) {
+        self.paced.push_back(message.ticket);
+        self.hold(message);
+    }
+
+    /// Releases the runs that have come to the front of their lines, as far as the rates allow.
+    pub fn release_due(&mut self, now: Instant) {
+        self.next_token = None;
+        if self.shelves.topic(Shelf::Held).len() == 0 {
+            return self.paced.clear();
         }
+        for ticket in self.calls.take().into_iter().map(Ticket::first) {
+            match self.shelves.topic(Shelf::Held).get(ticket) {
+                Some(Message { fresh: true, stored: true, .. }) => self.paced.push_back(ticket),
+                Some(Message { fresh: true, .. }) => self.release(ticket, now),
+                _ => {}
+            }
+        }
+        while let Some(&ticket) = self.paced.front() {
+            if self.shelves.topic(Shelf::Held).get(ticket).is_some() {
+                let wait = self.bucket.as_mut().and_then(|bucket| bucket.wait_for_half(now));
+                let wait = wait.or_else(|| self.member.take_token(now).err().map(|_| CLASS_PAUSE));
+                if let Some(wait) = wait {
+                    return self.next_token = Some(now + wait);
+                }
+                self.bucket.iter_mut().for_each(Bucket::take);
+                self.release(ticket, now);
+            }
+            self.paced.pop_front();
+        }
+    }
+
+    /// When [`release_due`](Self::release_due) will next have something to do by itself.
+    pub fn next_release(&self) -> Option<Instant> {
+        self.next_token
     }
 
     /// Removes a message for `stage`, if it is still waiting.
@@ -276,20 +312,42 @@ impl Broker {
 
     /// Notes that a worker now has `message`.
     pub fn hand_over(&mut self, message: &Message) {
-        if message.stored && message.fresh {
-            self.news.push((message.ticket.run, Milestone::Begun));
+        if message.stored {
+            self.news.push((message.ticket.run, Milestone::Handed));
         }
     }
 
+    /// Takes back a message that a worker had, and did not begin.
+    pub fn take_back(&mut self, message: Message) {
+        if message.stored {
+            self.news.push((message.ticket.run, Milestone::Recalled { fresh: message.fresh }));
+        }
+        self.publish(message);
+    }
+
     /// Keeps a message that was taken until its own worker has room for it.
-    pub fn pin(&mut self, message: Message) {
+    pub fn pin(&mut self, mut message: Message) {
+        // Meanwhile a run of another key can use its permit.
+        message.event.permit.take_if(|_| message.fresh);
         self.shelves.insert(Shelf::Pinned, message);
+    }
+
+    /// Whether no limit holds back a message that was pinned. It then has its permit again.
+    pub fn may_begin(&mut self, ticket: Ticket) -> bool {
+        let pinned = self.shelves.topic_mut(Shelf::Pinned).get_mut(ticket);
+        let Some(message) = pinned.filter(|message| message.fresh && self.member.is_limited())
+        else {
+            return true;
+        };
+        message.event.permit = self.member.begin().map(Rc::new);
+        self.wants_permit = message.event.permit.is_none();
+        !self.wants_permit
     }
 
     /// Keeps a message for which a worker has room, until its run has been claimed.
     pub fn reserve(&mut self, message: Message) {
         self.news.push((message.ticket.run, Milestone::Claimable));
-        self.pin(message);
+        self.shelves.insert(Shelf::Pinned, message);
     }
 
     /// Whether a message that was reserved still waits for that.
@@ -302,7 +360,8 @@ impl Broker {
         self.shelves.remove(Shelf::Pinned, ticket)
     }
 
-    /// Whether a caller waits for a message of `segment`.
+    /// Whether a message for `segment` cannot wait for a worker that is able to start: its caller
+    /// is waiting, or its run has begun.
     pub fn is_awaited(&self, segment: usize) -> bool {
         self.awaited(segment).is_some()
     }
@@ -350,8 +409,16 @@ impl Broker {
     }
 
     fn awaited(&self, segment: usize) -> Option<(Shelf, Ticket)> {
-        shelves_of(segment)
-            .find_map(|shelf| Some((shelf, self.shelves.topic(shelf).awaited().next()?.ticket)))
+        let begun = self
+            .shelves
+            .topic(Shelf::Segment(segment))
+            .oldest()
+            .map(|message| (Shelf::Segment(segment), message));
+        let called =
+            || self.shelves.topic(Shelf::Entrance).awaited().next().filter(|_| segment == 0);
+        begun
+            .or_else(|| Some((Shelf::Entrance, called()?)))
+            .map(|(shelf, message)| (shelf, message.ticket))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 
@@ -31,13 +32,31 @@ pub struct Keys(Arc<Mutex<FxHashMap<Key, VecDeque<Waiter>>>>);
 type Waiter = (u64, Arc<Calls>);
 
 /// How one broker hears that it is the turn of some of its runs.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Calls {
+    /// A later broker has a greater one.
+    number: u64,
+    is_singleton: bool,
     runs: Mutex<Vec<u64>>,
     pub waker: OnceLock<Waker>,
 }
 
 impl Calls {
+    pub fn new(is_singleton: bool) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self {
+            number: MADE.fetch_add(1, Relaxed),
+            is_singleton,
+            runs: Mutex::default(),
+            waker: OnceLock::new(),
+        }
+    }
+
+    /// Whether `later` can have no worker until this one is gone.
+    fn holds_up(&self, later: &Self) -> bool {
+        later.number > self.number && (self.is_singleton || later.is_singleton)
+    }
+
     pub fn take(&self) -> Vec<u64> {
         std::mem::take(&mut lock(&self.runs))
     }
@@ -57,8 +76,11 @@ impl Keys {
     pub(crate) fn join(&self, key: Key, waiter: Waiter) -> (Place, bool) {
         let mut lines = lock(&self.0);
         let line = lines.entry(key).or_default();
-        line.push_back(waiter.clone());
-        (Place { key, keys: self.clone(), waiter }, line.len() == 1)
+        // Behind a run that waits for this one's version to end, it would wait for itself.
+        let index = line.len()
+            - line.iter().rev().take_while(|(_, calls)| waiter.1.holds_up(calls)).count();
+        line.insert(index, waiter.clone());
+        (Place { key, keys: self.clone(), waiter }, index == 0)
     }
 }
 

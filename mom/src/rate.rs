@@ -25,6 +25,14 @@ impl Bucket {
         self.tokens
     }
 
+    /// How long until one can be taken and half of a burst be left for callers, unless that is now.
+    pub fn wait_for_half(&mut self, now: Instant) -> Option<Duration> {
+        let short = f64::from(self.rate.events / 2 + 1) - self.level(now);
+        (short > 0.0).then(|| {
+            self.rate.per.mul_f64(short / f64::from(self.rate.events)) + Duration::from_micros(1)
+        })
+    }
+
     pub fn take(&mut self) {
         self.tokens -= 1.0;
     }

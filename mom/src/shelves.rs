@@ -15,7 +15,7 @@ pub(crate) enum Shelf {
     /// must never wait behind one that a limit holds back.
     Entrance,
     Segment(usize),
-    /// For their key's turn, or their next attempt.
+    /// For their key's turn, their next attempt, or the rate.
     Held,
     /// For the one worker that serves their key.
     Pinned,
@@ -80,7 +80,7 @@ impl Shelves {
 
     pub fn insert(&mut self, shelf: Shelf, message: Message) {
         if message.stored {
-            self.stored += usize::from(wants_worker(shelf, &message));
+            self.stored += usize::from(wants_worker(shelf));
         } else {
             let (lane, Ticket { run, strand }) = (self.lane(message.course.stage), message.ticket);
             let backlog = &mut self.backlogs[lane];
@@ -95,7 +95,7 @@ impl Shelves {
     pub fn remove(&mut self, shelf: Shelf, ticket: Ticket) -> Option<Message> {
         let message = self.topic_mut(shelf).remove(ticket)?;
         if message.stored {
-            self.stored -= usize::from(wants_worker(shelf, &message));
+            self.stored -= usize::from(wants_worker(shelf));
             return Some(message);
         }
         let lane = self.lane(message.course.stage);
@@ -123,7 +123,7 @@ fn index(shelf: Shelf) -> usize {
     }
 }
 
-/// A run that has yet to begin on its key's worker is no reason to keep other keys waiting.
-fn wants_worker(shelf: Shelf, message: &Message) -> bool {
-    shelf != Shelf::Held && !(shelf == Shelf::Pinned && message.fresh)
+/// One that waits for its key's worker is no reason to keep other keys waiting.
+fn wants_worker(shelf: Shelf) -> bool {
+    !matches!(shelf, Shelf::Held | Shelf::Pinned)
 }

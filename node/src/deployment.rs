@@ -112,25 +112,23 @@ impl Deployment {
 
 /// For the feeder.
 impl Deployment {
-    /// Waits until one more stored run would soon find a worker.
-    pub async fn room_for_stored(&self) {
+    /// Whether one more stored run would soon find a worker.
+    pub fn is_hungry(&self) -> bool {
+        self.with_state(|state| state.has_room_for_stored(&self.admission, false)) == Some(true)
+    }
+
+    /// Waits until it would; or, for one that `may_wait`, until it can at least be held.
+    pub async fn room_for_stored(&self, may_wait: bool) {
         poll_fn(|cx| {
             let has_room = self.with_state(|state| {
-                state.feeder =
-                    (!state.has_room_for_stored(&self.admission)).then(|| cx.waker().clone());
-                state.feeder.is_none()
+                let has_room = state.has_room_for_stored(&self.admission, may_wait);
+                state.feeder = (!has_room).then(|| (cx.waker().clone(), may_wait));
+                has_room
             });
             // Once it has retired, its feeder is about to be stopped.
             if has_room == Some(true) { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
-    }
-
-    /// Whether the rates allow a run now. One that is only to be discarded needs no token.
-    pub fn take_token(&self, handout: &Handout) -> bool {
-        self.plan.max_age.is_some_and(|limit| Timestamp::now().since(handout.accepted) >= limit)
-            || self.with_state(|state| state.broker.take_token(Instant::now()).is_ok())
-                == Some(true)
     }
 
     pub fn resume(&self, handout: Handout, submission: Submission) {
@@ -147,7 +145,10 @@ impl Deployment {
     pub fn return_stored(&self) {
         if let Some(state) = self.state.upgrade() {
             let state = &mut *state.borrow_mut();
-            state.engine.return_stored(&mut state.broker);
+            for caller in state.engine.return_stored(&mut state.broker) {
+                let Way::Stored(receipt, _) = caller.way else { continue };
+                receipt.set_begun(false);
+            }
             state.wake();
         }
     }

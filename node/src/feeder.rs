@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::deployment::Deployment;
 
-/// How long to wait for bytes of the arena, or for the workflow's rate.
+/// How long to wait for bytes of the arena.
 const PAUSE: Duration = Duration::from_millis(5);
 /// How much of a body to copy before the loop serves something else.
 const CHUNK: usize = 256 << 10;
@@ -39,7 +39,13 @@ impl Feeder {
             while let Some(handout) = self.ahead.pop_front() {
                 let key = attributes::get(&handout.event.attributes, attributes::KEY.as_bytes())
                     .map(Key::new);
-                feed(self.versions.pick(key), handout, key).await;
+                let (stable, picked) = (self.versions.stable(), self.versions.pick(key));
+                // A canary that is stuck must not hold up the runs behind its own.
+                let is_canary = !Rc::ptr_eq(picked, stable);
+                let version =
+                    if is_canary && key.is_none() && !picked.is_hungry() { stable } else { picked };
+                version.room_for_stored(is_canary && key.is_some()).await;
+                feed(version, handout, key).await;
             }
         }
     }
@@ -61,10 +67,6 @@ async fn feed(version: &Deployment, handout: Handout, key: Option<Key>) {
         return handout
             .receipt
             .finish(None, Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)));
-    }
-    version.room_for_stored().await;
-    while !version.take_token(&handout) {
-        sleep(PAUSE).await;
     }
     let event = loop {
         match fill(version.admission(), &handout.event).await {

@@ -42,8 +42,8 @@ pub(crate) struct State {
     pub refusing: bool,
     /// Taken to wake the pump, so that a batch of requests wakes it once.
     pub sleeping: Option<Waker>,
-    /// The feeder, while it waits for room.
-    pub feeder: Option<Waker>,
+    /// The feeder, while it waits for room, and whether its run may wait.
+    pub feeder: Option<(Waker, bool)>,
 }
 
 impl State {
@@ -57,11 +57,14 @@ impl State {
         }
     }
 
-    /// Stored runs leave half of the workflow's bytes to callers.
-    pub fn has_room_for_stored(&self, admission: &Admission) -> bool {
+    /// Stored runs leave half of the workflow's bytes to callers. Unless one `may_wait`, there must
+    /// also soon be a worker for it.
+    pub fn has_room_for_stored(&self, admission: &Admission, may_wait: bool) -> bool {
         let stored = self.engine.stored();
         stored == 0
-            || stored < MAX_STORED && admission.is_half_empty() && self.broker.room_for_stored() > 0
+            || stored < MAX_STORED
+                && admission.is_half_empty()
+                && (may_wait || self.broker.room_for_stored() > 0)
     }
 
     pub fn retire(&mut self) {
@@ -139,7 +142,9 @@ impl Pump {
         let State { engine, broker, pools, reports, retired, .. } = state;
         let mut turn = Turn { now, broker, reports, next: None };
         pools.collect(&mut self.signals, &mut turn);
+        let follow = |id, caller: &Caller, milestone| follow(id, caller, milestone, shared);
         loop {
+            engine.follow_stored(now, turn.broker, follow);
             for report in turn.reports.drain(..) {
                 engine.settle(now, report, turn.broker);
             }
@@ -153,16 +158,18 @@ impl Pump {
                 break;
             }
         }
-        engine.follow_stored(now, turn.broker, |id, caller, milestone| {
-            follow(id, caller, milestone, shared);
-        });
+        engine.follow_stored(now, turn.broker, follow);
         engine.next_expiry(turn.broker).into_iter().for_each(|time| turn.wake_at(time));
         self.counters.waiting.set(turn.broker.waiting() as u64);
         self.trim(&mut turn);
         self.publish(pools);
         let next = turn.next;
-        if state.feeder.is_some() && state.has_room_for_stored(&self.admission) {
-            state.feeder.take().into_iter().for_each(Waker::wake);
+        if state
+            .feeder
+            .as_ref()
+            .is_some_and(|&(_, may_wait)| state.has_room_for_stored(&self.admission, may_wait))
+        {
+            state.feeder.take().into_iter().for_each(|(feeder, _)| feeder.wake());
         }
         next
     }
@@ -202,8 +209,10 @@ impl Pump {
 /// Tells the backend how far a stored run has come.
 fn follow(id: u64, caller: &Caller, milestone: Milestone, state: &Weak<RefCell<State>>) {
     let Way::Stored(receipt, _) = &caller.way else { return };
-    if milestone == Milestone::Begun {
-        return receipt.begin();
+    match milestone {
+        Milestone::Handed => return receipt.set_begun(true),
+        Milestone::Recalled { fresh } => return receipt.set_begun(!fresh),
+        Milestone::Claimable => {}
     }
     let (claim, state) = (receipt.claim(), state.clone());
     tokio::task::spawn_local(async move {

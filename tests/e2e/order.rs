@@ -83,6 +83,22 @@ fn a_key_stays_on_its_worker_and_holds_up_no_other() {
 }
 
 #[test]
+fn a_run_that_waits_for_its_worker_uses_none_of_the_concurrency() {
+    let node = Node::with("concurrency = 2", &[&probe(Kind::Dlf)]);
+    let [a, b, c] = ["a", "b", "c"].map(|key| keyed(&node, key, "/pid", "").text());
+    let (beside_c, apart) = if a == c { ("a", "b") } else { ("b", "a") };
+    assert_ne!(a, b);
+    thread::scope(|scope| {
+        scope.spawn(|| keyed(&node, beside_c, "/hold?go", "").bytes());
+        node.until_holding(1);
+        scope.spawn(|| keyed(&node, "c", "", "").bytes());
+        node.until_waiting(1);
+        keyed(&node, apart, "", "").bytes();
+        node.put_state("go");
+    });
+}
+
+#[test]
 fn more_keys_than_workers_each_keep_to_one() {
     let node = Node::with("", &[&probe(Kind::Dlf)]);
     thread::scope(|scope| {

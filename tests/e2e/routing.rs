@@ -41,6 +41,16 @@ fn a_loop_ends_at_its_rule_or_at_max_steps() {
 }
 
 #[test]
+fn a_long_loop_through_each_fills_no_attributes() {
+    let again = doing(Kind::Dlf, "/")
+        + "each = true\nnext = [{ when = 'output[0] == 1', to = 's1' }, { to = 'end' }]";
+    let node = Node::with("max_steps = 6000\ndeadline = '1s'", &[&again]);
+    let call = |body| send("POST", &node.url(""), &[("content-type", "application/json")], body);
+    assert_eq!(call("[2]").header("content-type"), ["application/json"]);
+    call("[1]").problem(502, "`max_steps`");
+}
+
+#[test]
 fn branches_run_at_once_even_with_one_run_and_one_worker_a_segment() {
     let hold = doing(Kind::Dlf, "/hold?go");
     let fork = doing(Kind::Dlf, "/") + "next.all = ['s2', 's3', 's4', 's5']";

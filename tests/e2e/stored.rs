@@ -1,6 +1,8 @@
 //! Async runs: results, dead letters, crashes and full disks.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 use std::{fs, thread};
 
@@ -107,9 +109,7 @@ fn a_drain_ends_the_run_that_has_begun_and_leaves_the_others_queued() {
     let runs = ["/hold?go", "/hold?later", "/version"].map(|path| node.store(path, ""));
     node.until_holding(1);
     kill(node.pid(), Signal::TERM);
-    eventually("the port closes", || {
-        std::net::TcpStream::connect(&node.listen["http://".len()..]).is_err()
-    });
+    eventually("the port closes", || TcpStream::connect(&node.listen["http://".len()..]).is_err());
     node.put_state("go");
     assert!(node.wait().success());
     node.put_state("later");
@@ -155,10 +155,58 @@ fn removing_a_workflow_makes_dead_letters_of_its_queue() {
     node.cli(&["remove", "w"]).ok();
     assert_eq!(node.stored(), [0, 1, 2]);
     node.output(&runs[1]).problem(404, "was removed");
-    node.cli(&["runs", "replay", &runs[2]]).fails_with(&["no workflow is named `w`"]);
+    node.cli(&["runs", "replay", &runs[2]]).fails_with(&["until `w` is deployed again"]);
     node.deploy("", &[&(shell("cat") + "next = 'drop'")]).ok();
     node.cli(&["runs", "replay", &runs[2]]).ok();
     assert_eq!(node.output(&runs[2]).status, 204);
+}
+
+#[test]
+fn so_it_does_of_an_event_that_was_still_coming_in() {
+    let node = Node::with("", &[&shell("cat")]);
+    let mut stream = TcpStream::connect(&node.listen["http://".len()..]).unwrap();
+    write!(stream, "POST /invoke/w HTTP/1.1\r\nhost: a\r\nprefer: respond-async\r\nexpect: 100-continue\r\ncontent-length: 1\r\n\r\n").unwrap();
+    stream.read_exact(&mut [0; 12]).unwrap();
+    node.cli(&["remove", "w"]).ok();
+    stream.write_all(b"a").unwrap();
+    eventually("it is a dead letter", || node.stored() == [0, 0, 1]);
+}
+
+#[test]
+fn a_deploy_fails_no_at_most_once_run_that_a_worker_had_but_gave_back() {
+    let keys = "delivery = 'at-most-once'\nsingleton = true";
+    let node = Node::with(keys, &[&probe(Kind::Dlf)]);
+    // Quick runs are handed over in batches, which a slow one among them has recalled.
+    let paths = [vec!["/hold?first"], vec![""; 100], vec!["/hold?second"], vec![""; 40]].concat();
+    paths.iter().for_each(|path| drop(node.store(path, "")));
+    node.put_state("first");
+    node.until_holding(2);
+    eventually("only the slow one runs", || {
+        node.cli(&["runs", "--status", "running", "--json"]).json()["runs"]
+            .as_array()
+            .unwrap()
+            .len()
+            == 1
+    });
+    thread::scope(|scope| {
+        scope.spawn(|| node.deploy(keys, &[&probe(Kind::Dlf)]).ok());
+        eventually("the new version waits", || node.arenas().len() == 2);
+        node.put_state("second");
+    });
+    eventually("all end", || node.stored()[0] == 0);
+    assert_eq!(node.stored(), [0, 142, 0]);
+}
+
+#[test]
+fn a_run_that_has_begun_is_caught_when_its_next_worker_cannot_start() {
+    let broken = probe(Kind::Dlf) + "\nisolate = true\ncatch = 's3'";
+    let mut node = Node::with(
+        "",
+        &[&(shell("cat") + "next = 's2'"), &broken, &shell("printf $TACTUS_ERROR_KIND")],
+    );
+    node.put_state("refuse");
+    node.crash();
+    assert_eq!(node.output(&node.store("", "")).text(), "unavailable");
 }
 
 #[test]

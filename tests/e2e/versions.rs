@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use crate::harness::{Kind, Node, Ran, probe, send};
+use crate::harness::{Kind, Node, Ran, eventually, probe, send};
 
 /// Deploys a version that answers `word`, from a file of its own.
 fn deploy(node: &Node, word: &str, keys: &str, flags: &[&str]) -> Ran {
@@ -36,11 +36,32 @@ fn a_rollback_goes_to_the_version_that_served_before() {
 
 #[test]
 fn a_rollback_that_cannot_start_changes_nothing() {
-    let node = Node::with("", &[&probe(Kind::Dlf)]);
-    deploy(&node, "two", "", &[]).ok();
+    let node = Node::start();
+    deploy(&node, "one", "", &[]).ok();
+    node.deploy("", &[&probe(Kind::Dlf)]).ok();
+    deploy(&node, "three", "", &[]).ok();
     node.put_state("refuse");
-    node.cli(&["rollback", "w"]).fails_with(&["the device is missing"]);
-    assert_eq!(node.call("").text(), "two");
+    node.cli(&["rollback", "w"]).fails_with(&["version 2 cannot start", "the device is missing"]);
+    node.cli(&["rollback", "w", "--to", "7"]).fails_with(&["no version 7"]);
+    assert_eq!(node.call("").text(), "three");
+    node.cli(&["rollback", "w", "--to", "1"]).ok();
+    assert_eq!(node.call("").text(), "one");
+}
+
+#[test]
+fn a_canary_that_cannot_start_holds_up_no_async_run_of_the_other_and_is_not_promoted() {
+    let mut node = Node::start();
+    deploy(&node, "old", "", &[]).ok();
+    node.write_workflow("", &[&probe(Kind::Dlf)]);
+    node.cli(&["deploy", ".", "--canary", "50"]).ok();
+    node.put_state("refuse");
+    node.crash();
+    (0..20).for_each(|_| drop(node.store("", "")));
+    eventually("all but the canary's two end", || node.stored() == [2, 18, 0]);
+    eventually("it is found wanting", || node.describe()["canary"]["unavailable"].is_string());
+    node.cli(&["promote", "w"]).fails_with(&["the canary cannot serve"]);
+    node.cli(&["rollback", "w"]).ok();
+    eventually("those end too", || node.stored() == [0, 20, 0]);
 }
 
 #[test]

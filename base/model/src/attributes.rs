@@ -30,6 +30,11 @@ pub const ERROR: &str = "error";
 /// In a timed run, one entry for each stage: its id, a space, and its time in nanoseconds.
 pub const TIMING: &str = "tactus.timing";
 
+/// Whether to add a [`TIMING`] entry. A long loop stops being timed before it runs out of room.
+pub fn may_time(encoded: &[u8]) -> bool {
+    encoded.len() < MAX_SIZE / 2
+}
+
 /// The value of a [`TIMING`] entry.
 pub fn timing(stage: StageId, time: Duration) -> String {
     format!("{stage} {}", time.as_nanos())

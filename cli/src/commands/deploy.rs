@@ -38,7 +38,7 @@ pub fn deploy(path: &Path, canary: Option<u8>, format: Format) -> Result<()> {
     report(&Client::find()?.deploy(&project.build()?, canary)?, format)
 }
 
-/// `how` is `promote` or `rollback`.
+/// `how` is `promote` or `rollback`, with any query.
 pub fn shift(name: &str, how: &str, format: Format) -> Result<()> {
     report(&Client::find()?.shift(name, how)?, format)
 }

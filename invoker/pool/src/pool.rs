@@ -80,7 +80,11 @@ impl Pool {
             |worker: &Worker, turn: &Turn| worker.has_room(batch.max(least(turn)), hold, turn.now);
         for worker in &mut self.workers {
             worker.post_claimed(context, &self.usage, turn);
-            while !worker.pinned.is_empty() && has_room(worker, turn) {
+            while worker
+                .pinned
+                .front()
+                .is_some_and(|&next| has_room(worker, turn) && turn.broker.may_begin(next))
+            {
                 let message =
                     worker.pinned.pop_front().and_then(|ticket| turn.broker.unpin(ticket));
                 message

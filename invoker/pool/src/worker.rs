@@ -309,7 +309,7 @@ impl Worker {
             self.enter(Phase::Dying, turn.now);
         }
         for lease in self.leases.drain(begun..) {
-            turn.broker.publish(lease.message);
+            turn.broker.take_back(lease.message);
         }
         self.collect(context, usage, turn);
     }

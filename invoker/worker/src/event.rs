@@ -243,8 +243,7 @@ impl Event {
                 }
             }
         }
-        // A long loop stops being timed before it runs out of room.
-        match time.filter(|_| self.attributes.len < attributes::MAX_SIZE / 2) {
+        match time.filter(|_| attributes::may_time(self.attributes())) {
             Some((stage, time)) => self.push_entry(
                 attributes::TIMING.as_bytes(),
                 attributes::timing(stage, time).as_bytes(),

@@ -48,7 +48,7 @@ impl Line {
         })
     }
 
-    fn ask<T: Send + 'static>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Answer<T> {
+    pub fn ask<T: Send + 'static>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Answer<T> {
         let (reply, answer) = oneshot::channel();
         self.send(request(reply));
         let closed =
@@ -132,8 +132,8 @@ impl Receipt for Slip {
         line.ask(|reply| Request::Note(self.run, Note::Claim(reply)))
     }
 
-    fn begin(&self) {
-        self.begun.store(true, Relaxed);
+    fn set_begun(&self, begun: bool) {
+        self.begun.store(begun, Relaxed);
     }
 
     fn finish(mut self: Box<Self>, version: Option<u64>, result: Result<Option<Stored>, Problem>) {

@@ -61,14 +61,21 @@ pub(crate) struct Feeds {
     feeds: HashMap<String, Feed>,
     /// Those that may have something to answer.
     stirred: HashSet<String>,
+    /// The workflows that were removed.
+    gone: HashSet<String>,
+    /// Those of them that may have runs left to fail, each with whoever waits for that.
+    pub orphans: HashMap<String, Vec<Reply<()>>>,
 }
 
 impl Feeds {
     pub fn new(line: Line) -> Self {
-        Self { leases: Leases::default(), line, feeds: HashMap::new(), stirred: HashSet::new() }
+        let (leases, feeds, stirred, gone, orphans) = Default::default();
+        Self { leases, line, feeds, stirred, gone, orphans }
     }
 
     pub fn ask(&mut self, workflow: String, subscriber: u64, reply: Reply<Vec<Handout>>) {
+        self.gone.remove(&workflow);
+        self.orphans.remove(&workflow);
         let subscribers = &mut self.feeds.entry(workflow.clone()).or_default().subscribers;
         match subscribers.iter_mut().find(|(id, _)| *id == subscriber) {
             Some((_, waiting)) => *waiting = Some(reply),
@@ -86,8 +93,18 @@ impl Feeds {
         self.stir(workflow);
     }
 
+    pub fn abandon(&mut self, workflow: String, reply: Reply<()>) {
+        self.gone.insert(workflow.clone());
+        self.orphans.entry(workflow).or_default().push(reply);
+    }
+
+    /// For a workflow that may have runs which are not out.
     pub fn stir(&mut self, workflow: &str) {
-        self.stirred.insert(workflow.into());
+        if self.gone.contains(workflow) {
+            self.orphans.entry(workflow.into()).or_default();
+        } else {
+            self.stirred.insert(workflow.into());
+        }
     }
 
     /// Whether some could not be served, and should be tried again.
@@ -100,10 +117,10 @@ impl Feeds {
         if let Note::Claim(reply) = note {
             return drop(reply.send(Ok(())));
         }
-        if let (Some(lease), Note::GiveBack { .. }) = (self.leases.0.remove(&run), note)
-            && let Some(feed) = self.feeds.get_mut(&*lease.workflow)
-        {
-            feed.cursor = feed.cursor.min(lease.position);
+        if let (Some(lease), Note::GiveBack { .. }) = (self.leases.0.remove(&run), note) {
+            if let Some(feed) = self.feeds.get_mut(&*lease.workflow) {
+                feed.cursor = feed.cursor.min(lease.position);
+            }
             self.stir(&lease.workflow);
         }
     }

@@ -28,6 +28,7 @@ pub(crate) enum Request {
     Read(Read),
     Next { workflow: String, subscriber: u64, reply: Reply<Vec<Handout>> },
     Unsubscribe { workflow: String, subscriber: u64 },
+    Abandon { workflow: String, reply: Reply<()> },
     Close(oneshot::Sender<()>),
 }
 
@@ -67,7 +68,9 @@ impl Keeper {
         loop {
             let sweep = self.next_sweep.map(|time| time.since(Timestamp::now()));
             let attempt = (!self.notes.is_empty() || self.feeds.is_due()).then_some(PAUSE);
-            let sleep = sweep.into_iter().chain(attempt).fold(LONGEST_SLEEP, Duration::min);
+            let chore = (!self.feeds.orphans.is_empty()).then_some(Duration::ZERO);
+            let sleep =
+                sweep.into_iter().chain(attempt).chain(chore).fold(LONGEST_SLEEP, Duration::min);
             let _ = timeout(sleep, received.recv_many(&mut requests, BATCH)).await;
 
             let (mut changes, mut reads, mut closing) = (Vec::new(), Vec::new(), None);
@@ -82,6 +85,7 @@ impl Keeper {
                     Request::Unsubscribe { workflow, subscriber } => {
                         self.feeds.leave(&workflow, subscriber);
                     }
+                    Request::Abandon { workflow, reply } => self.feeds.abandon(workflow, reply),
                     Request::Close(closed) => {
                         (closing, self.next_attempt) = (Some(closed), Instant::now());
                     }
@@ -98,7 +102,8 @@ impl Keeper {
     fn write(&mut self, mut changes: Vec<Box<dyn Change>>) {
         let sweeps = self.next_sweep.is_some_and(|time| time <= Timestamp::now());
         let is_due = !self.notes.is_empty() && Instant::now() >= self.next_attempt;
-        if changes.is_empty() && !is_due && !sweeps {
+        let (orphans, mut unfinished) = (std::mem::take(&mut self.feeds.orphans), Vec::new());
+        if changes.is_empty() && !is_due && !sweeps && orphans.is_empty() {
             return;
         }
         let mut room = self.volume.room();
@@ -121,6 +126,10 @@ impl Keeper {
                 let has_room = change.size().map_or(Ok(()), |size| room.take(size));
                 change.apply(tables, has_room)?;
             }
+            // A part in each commit, so that a long queue does not hold up other workflows.
+            for workflow in orphans.keys() {
+                unfinished.extend(tables.fail_some(workflow)?.then_some(workflow));
+            }
             sweeps.then(|| tables.sweep()).transpose()
         });
 
@@ -136,7 +145,7 @@ impl Keeper {
                 let known = swept.map_or(self.next_sweep, |next| next.map(later));
                 self.next_sweep =
                     known.into_iter().chain(first_expiry.map(|time| time.max(soon))).min();
-                queued.iter().for_each(|workflow| self.feeds.stir(workflow));
+                queued.iter().chain(unfinished).for_each(|workflow| self.feeds.stir(workflow));
                 if fits {
                     self.notes.drain(..).for_each(|(run, note)| self.feeds.written(run, note));
                 }
@@ -148,6 +157,12 @@ impl Keeper {
             }
         };
         changes.into_iter().for_each(|change| change.conclude(committed.clone()));
+        for (workflow, replies) in orphans {
+            match self.feeds.orphans.get_mut(&workflow) {
+                Some(waiting) => waiting.extend(replies),
+                None => replies.into_iter().for_each(|reply| drop(reply.send(committed.clone()))),
+            }
+        }
         self.volume.tidy(&room);
     }
 

@@ -12,8 +12,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use http::StatusCode;
-use tactus_model::{Listing, Problem, Record, RunId, Selection};
+use tactus_model::{Listing, Record, RunId, Selection};
 use tactus_mom::backend::{Answer, Backend, Intake, Stored, Subscription};
 use tokio::runtime::Builder;
 use tokio::sync::{mpsc, oneshot};
@@ -83,21 +82,6 @@ impl Backend for Disk {
     }
 
     fn abandon(&self, workflow: &str) -> Answer<()> {
-        let (line, workflow) = (self.0.clone(), workflow.to_owned());
-        let why =
-            Problem::new(StatusCode::NOT_FOUND, "the workflow was removed before the run began");
-        // A part in each commit, so that a long queue does not hold up other workflows.
-        let part = move || {
-            let (workflow, why) = (workflow.clone(), why.clone());
-            line.change(None, move |tables, _| tables.fail_some(&workflow, &why))
-        };
-        let first = part();
-        Box::pin(async move {
-            let mut more = first.await?;
-            while more {
-                more = part().await?;
-            }
-            Ok(())
-        })
+        self.0.ask(|reply| Request::Abandon { workflow: workflow.into(), reply })
     }
 }

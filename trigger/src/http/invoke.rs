@@ -24,7 +24,7 @@ pub(super) async fn invoke(
         workflow.screen().map_err(|failure| failure.refusal())?;
         let deadline = request::deadline(&head)?;
         Ok::<_, Problem>(Submission {
-            event: request::read(&head, &mut body, run, workflow).await?,
+            event: request::read(&head, &mut body, run, workflow, || workflow.make_room()).await?,
             deadline,
             key,
         })

@@ -66,35 +66,41 @@ pub(super) fn key<'a>(
     text.map(Some).ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, detail()))
 }
 
+/// When the workflow's bytes are used up, `make_room` says whether it has freed some.
 pub(super) async fn read(
     head: &Parts,
     body: &mut impl Source,
     run: RunId,
     workflow: &impl Workflow,
+    make_room: impl Fn() -> bool,
 ) -> Result<Event, Problem> {
     let encoded = encode(head, run, &workflow.plan().name);
     if encoded.len() > attributes::MAX_SIZE {
         let detail = format!("the path and headers are over {}", show_size(attributes::MAX_SIZE));
         return Err(Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail));
     }
-    let body = read_body(body, workflow).await?;
-    let attributes = with_room(workflow, || workflow.admission().attach(&encoded))?;
+    let body = read_body(body, workflow, &make_room).await?;
+    let attributes = with_room(&make_room, || workflow.admission().attach(&encoded))?;
     Ok(Event::new(attributes, body, head.headers.contains_key(TRACE)))
 }
 
 fn with_room<T>(
-    workflow: &impl Workflow,
+    make_room: impl Fn() -> bool,
     mut attempt: impl FnMut() -> Result<T, Failure>,
 ) -> Result<T, Problem> {
     loop {
         match attempt() {
-            Err(_) if workflow.make_room() => {}
+            Err(_) if make_room() => {}
             result => return result.map_err(|failure| failure.refusal()),
         }
     }
 }
 
-async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<Buffer, Problem> {
+async fn read_body(
+    body: &mut impl Source,
+    workflow: &impl Workflow,
+    make_room: impl Fn() -> bool,
+) -> Result<Buffer, Problem> {
     let limits = [
         (workflow.admission().class_bytes(), "its class's `bytes`"),
         (workflow.plan().max_body, "`max_body`"),
@@ -112,7 +118,7 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
     };
     let announced = usize::try_from(body.size_hint().lower()).ok().filter(|&size| size <= limit);
     let announced = announced.ok_or_else(too_large)?;
-    let mut draft = with_room(workflow, || workflow.admission().draft(announced))?;
+    let mut draft = with_room(&make_room, || workflow.admission().draft(announced))?;
     while !body.is_end_stream() {
         let frame = match at_hand(body) {
             Poll::Ready(frame) => frame,
@@ -131,7 +137,7 @@ async fn read_body(body: &mut impl Source, workflow: &impl Workflow) -> Result<B
         if draft.size() + bytes.len() > limit {
             return Err(too_large());
         }
-        with_room(workflow, || draft.append(bytes))?;
+        with_room(&make_room, || draft.append(bytes))?;
     }
     Ok(draft.finish())
 }

@@ -32,7 +32,7 @@ pub(super) async fn accept(
     let (plan, run) = (workflow.plan(), RunId::sortable(Timestamp::now(), rand::random()));
     let read = async {
         let idempotency_key = request::key(&head, request::IDEMPOTENCY_KEY)?.map(String::from);
-        let event = request::read(&head, &mut body, run, workflow).await?;
+        let event = request::read(&head, &mut body, run, workflow, || false).await?;
         let event = Stored { attributes: lend(event.attributes), body: lend(event.body) };
         let (workflow, accepted) = (plan.name.clone(), Timestamp::now());
         Ok::<_, Problem>(Intake {

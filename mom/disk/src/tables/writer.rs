@@ -179,8 +179,10 @@ impl<'a> Writer<'a> {
         self.forget(&row)
     }
 
-    /// Fails some of a workflow's runs that are not out, and says whether there may be more.
-    pub fn fail_some(&mut self, workflow: &str, why: &Problem) -> Result<bool> {
+    /// Fails some of a removed workflow's runs that are not out, and says whether there may be more.
+    pub fn fail_some(&mut self, workflow: &str) -> Result<bool> {
+        let why =
+            Problem::new(StatusCode::NOT_FOUND, "the workflow was removed before the run began");
         let mut runs = Vec::new();
         for entry in
             self.piles.range(Pile::Unfinished.from(workflow, 0))?.take(CHORE + self.leases.len())
