@@ -35,6 +35,8 @@ pub struct Intake {
     pub idempotency_key: Option<String>,
     /// What was promised of it.
     pub terms: Terms,
+    /// Whether its workflow has `auth`.
+    pub auth: bool,
     /// Its input.
     pub event: Stored,
 }

@@ -15,8 +15,10 @@ pub(crate) fn is_suspect(line: &str) -> bool {
 
 /// If that line names a path that is on the host but closed to the function, how to open it.
 pub(crate) fn explain(line: &str, sandbox: &Sandbox, workflow: &str) -> Option<String> {
+    // A shell starts with its own path.
+    let line = line.split_once(": line ").map_or(line, |(_, rest)| rest);
     let quoted = line.split(['\'', '"']).skip(1).step_by(2);
-    let words = quoted.chain(line.split([' ', '\'', '"', ':', ',']));
+    let words = quoted.chain(line.rsplit([' ', '\'', '"', ':', ',']));
     words.filter(|word| word.starts_with('/')).take(8).find_map(|word| {
         let path = Path::new(word);
         let is_writable = sandbox.writable().any(|folder| path.starts_with(folder));
@@ -24,7 +26,7 @@ pub(crate) fn explain(line: &str, sandbox: &Sandbox, workflow: &str) -> Option<S
             true if !is_writable && REFUSED.iter().any(|words| line.contains(words)) => ("read-only", "write"),
             false if path.starts_with("/dev") && path.exists() => ("outside the sandbox", "devices"),
             false if path.exists() => ("outside the sandbox", "read"),
-            false if path.parent().is_some_and(Path::exists) && !sandbox.is_scratch(path) => ("outside the sandbox", "write"),
+            false if path.parent().is_some_and(|folder| folder != "/" && folder.exists()) && !sandbox.is_scratch(path) => ("outside the sandbox", "write"),
             _ => return None,
         };
         Some(format!(

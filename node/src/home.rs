@@ -8,7 +8,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
-use crate::unpack;
+use crate::remove::remove_tree;
 
 /// `$TACTUS_HOME`.
 #[derive(Debug, Clone)]
@@ -61,7 +61,7 @@ impl Home {
         if self.token().unwrap_or_default().is_empty() {
             self.write("token", &hex::encode(rand::random::<[u8; 32]>()))?;
         }
-        unpack::remove(&self.run());
+        remove_tree(&self.run());
         // Each by itself, as the folder may be one that the operator made, and others can enter.
         for folder in [
             self.run(),

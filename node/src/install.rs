@@ -26,6 +26,7 @@ use crate::deployment::Assignment;
 use crate::home::Home;
 use crate::journal::{Journal, Pen, SharedLog};
 use crate::node::Config;
+use crate::remove::remove_tree;
 use crate::roster::Roster;
 use crate::unpack;
 
@@ -146,7 +147,7 @@ impl Installer {
         tokio::spawn(async move {
             write.await;
             drop(written);
-            let _ = spawn_blocking(move || unpack::remove(&leftover)).await;
+            let _ = spawn_blocking(move || remove_tree(&leftover)).await;
             drop(held);
         });
 

@@ -13,7 +13,8 @@ use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, consume_budget, spawn_blocking};
 
-use crate::{hints, unpack};
+use crate::hints;
+use crate::remove::remove_tree;
 
 /// A longer line is split.
 const MAX_LINE: u64 = 32 << 10;
@@ -136,5 +137,5 @@ async fn read(Output { pipe, author, scratch, sandbox, verdict }: Output, pen: P
             consume_budget().await;
         }
     }
-    let _ = spawn_blocking(move || unpack::remove(&scratch)).await;
+    let _ = spawn_blocking(move || remove_tree(&scratch)).await;
 }

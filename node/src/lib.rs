@@ -13,6 +13,7 @@ mod journal;
 mod node;
 mod pump;
 mod reconciler;
+mod remove;
 mod roster;
 mod unpack;
 

@@ -21,23 +21,9 @@ pub(crate) fn unpack(bundle: &Bundle, artifacts: &Artifacts, root: &Path) -> Res
             .and_then(|_| fs::set_permissions(&place, mode))
             .with_context(|| format!("cannot unpack `{name}`"))?;
     }
-    set_folder_modes(root, 0o555);
+    for entry in WalkDir::new(root).into_iter().flatten().filter(|entry| entry.file_type().is_dir())
+    {
+        fs::set_permissions(entry.path(), Permissions::from_mode(0o555))?;
+    }
     Ok(layout)
-}
-
-/// Removes a tree that may have read-only folders. What will not go is tried again at next start.
-pub(crate) fn remove(root: &Path) {
-    // Root never gets as far as changing modes, which a link put there meanwhile could misdirect.
-    if fs::remove_dir_all(root).is_err() && !rustix::process::geteuid().is_root() {
-        set_folder_modes(root, 0o700);
-        let _ = fs::remove_dir_all(root);
-    }
-}
-
-fn set_folder_modes(root: &Path, mode: u32) {
-    for entry in WalkDir::new(root).follow_root_links(false).into_iter().flatten() {
-        if entry.file_type().is_dir() {
-            let _ = fs::set_permissions(entry.path(), Permissions::from_mode(mode));
-        }
-    }
 }

@@ -81,6 +81,8 @@ fn a_function_reaches_its_own_files_and_no_others() {
         tried.extend(
             [
                 "open('/etc/shadow')",
+                "open('/etc/profile')",
+                "os.listdir('/etc')",
                 "open('/usr/new', 'w')",
                 "open('/proc/self/oom_score_adj', 'w')",
                 "open('/dev/kmsg')",
@@ -216,7 +218,7 @@ fn only_a_stage_that_asks_for_the_network_has_it() {
         refused(&node, &[&network[..], &local].concat());
         tcp.set_nonblocking(true).unwrap();
         assert_eq!(tcp.accept().unwrap_err().kind(), WouldBlock);
-        node.until_logged("its stage needs `network = true`");
+        node.until_logged("give its stage `network = true`");
 
         deploy_tries(&node, "network = true");
         assert_eq!(attempt(&node, &network), [3, 3]);

@@ -118,6 +118,9 @@ fn a_workflow_with_auth_needs_its_token_and_never_sees_it() {
             ["Bearer let me in", "Bearer new"].map(|token| call(&node.url(""), token).status),
             [401, 200]
         );
+        node.cli(&["remove", "w"]).ok();
+        call(&format!("{}/runs/{stored}/output", node.listen), "").problem(401, "needs its token");
+        assert_eq!(node.cli(&["runs", "output", &stored]).ok(), "abc");
     });
 }
 

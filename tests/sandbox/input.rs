@@ -28,10 +28,27 @@ fn slow_clients_are_cut_off_and_an_idle_or_waiting_one_is_not() {
         node.deploy("timeout = '5m'", &[&probe(Kind::Dlf)]).ok();
         let request =
             |path: &str, rest: &str| format!("POST /invoke/w{path} HTTP/1.1\r\nhost: a\r\n{rest}");
-        let mut idle = connect(&node, "");
+        let mut idle = connect(&node, "\r\n");
         let mut waiting = connect(&node, &request("/hold?go", "\r\n"));
         let _deaf = connect(&node, &request("/fill?30000000", "\r\n"));
+        // The preface, empty settings, and a request in literal headers. It gives no credit for the reply.
+        let path = b"/invoke/w/fill?3000000";
+        let headers =
+            [b"\x83\x86\x04".as_slice(), &[path.len() as u8], path, b"\x01\x01a"].concat();
+        let mut miser = connect(&node, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+        miser
+            .write_all(&[&[0, 0, headers.len() as u8, 1, 5, 0, 0, 0, 1], &headers[..]].concat())
+            .unwrap();
+        eventually("both replies wait", || node.describe()["runs"]["succeeded"] == 2);
+        let mut steady = connect(&node, &request("/fill?9000000", "connection: close\r\n\r\n"));
         thread::scope(|scope| {
+            scope.spawn(|| {
+                for _ in 0..40 {
+                    steady.read_exact(&mut [0; 20_000]).unwrap();
+                    thread::sleep(Duration::from_secs(1));
+                }
+                assert!(std::io::copy(&mut steady, &mut std::io::sink()).unwrap() > 8_200_000);
+            });
             for start in ["x-slow: ", "content-length: 100000\r\n\r\n"] {
                 let mut stream = connect(&node, &request("", start));
                 let mut dripping = stream.try_clone().unwrap();
@@ -46,7 +63,7 @@ fn slow_clients_are_cut_off_and_an_idle_or_waiting_one_is_not() {
                 });
             }
         });
-        eventually("the unread reply is let go", || {
+        eventually("the unread replies are let go", || {
             node.describe()["runs"]["bytes_held"].as_u64() < Some(1 << 20)
         });
         node.put_state("go");

@@ -95,6 +95,19 @@ fn events_and_pages_that_processes_share_do_not_count_against_memory() {
     });
 }
 
+#[test]
+fn what_a_function_leaves_in_its_scratch_folder_goes_however_deep_or_closed() {
+    everywhere(|site| {
+        let node = site.up("");
+        let dig = "import os; os.chdir(os.environ['TMPDIR']); os.mkdir('shut', 0); os.mkdir('d'); [os.mkdir('e') or os.rename('d', 'e/d') or os.rename('e', 'd') for _ in range(20000)]";
+        node.deploy("timeout = '5m'", &[&format!("spawn = ['python3', '-c', {dig:?}]")]).ok();
+        node.call("").bytes();
+        node.cli(&["remove", "w"]).ok();
+        eventually("it is gone", || std::fs::read_dir(node.home("run")).unwrap().count() == 0);
+        node.cli(&["list"]).ok();
+    });
+}
+
 /// As in a container with `--ulimit rtprio`, where a worker is another user's.
 #[test]
 #[ignore = "it needs CAP_SYS_RESOURCE, which a machine may lack; the guest runs it"]

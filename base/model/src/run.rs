@@ -140,6 +140,9 @@ pub struct Record {
     /// The version that ran it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
+    /// Whether its workflow had `auth`, so that its id alone never opens it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auth: bool,
     /// Whether a rule dropped it, so that it has no output.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dropped: bool,

@@ -120,13 +120,14 @@ impl Site {
     /// The orders and the launch request for worker number `id`.
     pub(crate) fn brief(&self, segment: usize, id: u64) -> (Serve, Launch) {
         let scratch = self.scratch.join(id.to_string());
-        let tmp = scratch.join("tmp").display().to_string();
+        let tmp = self.sandboxes[segment].tmp(&scratch).display().to_string();
         let mut env = BTreeMap::from([
             ("HOME".into(), tmp.clone()),
             ("LANG".into(), "C.UTF-8".into()),
             ("PATH".into(), self.search.clone()),
             ("TACTUS_STATE".into(), self.state.display().to_string()),
             ("TMPDIR".into(), tmp),
+            ("USER".into(), "tactus".into()),
         ]);
         let named =
             |(name, _): &(String, String)| self.plan.segments[segment].quota.secrets.contains(name);

@@ -8,7 +8,7 @@ use landlock::{
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
 };
 
-use crate::view::PRIVATE_FOLDERS;
+use crate::view::{PRIVATE_FOLDERS, SHORT_TMP};
 use crate::{Access, Place};
 
 /// The newest that this was tested with. An older kernel enforces the part that it knows.
@@ -35,7 +35,7 @@ impl Rules {
 
     /// In a view, its own temporary folders too.
     pub fn allow(&mut self, places: &[Place], in_view: bool) -> io::Result<()> {
-        let mut own = PRIVATE_FOLDERS.iter().filter(|_| in_view);
+        let mut own = PRIVATE_FOLDERS.iter().chain([&SHORT_TMP]).filter(|_| in_view);
         own.try_for_each(|folder| self.add(folder.as_ref(), Access::Write))?;
         places.iter().try_for_each(|place| self.add(&place.path, place.access))
     }

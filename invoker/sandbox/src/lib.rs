@@ -74,6 +74,11 @@ impl Sandbox {
         places.map(|place| place.path.clone())
     }
 
+    /// What `$TMPDIR` is for a worker with this scratch folder.
+    pub fn tmp(&self, scratch: &Path) -> PathBuf {
+        if self.walls.mounts { view::SHORT_TMP.into() } else { scratch.join("tmp") }
+    }
+
     /// Whether `path` is in a temporary folder that it has to itself.
     pub fn is_scratch(&self, path: &Path) -> bool {
         self.walls.mounts && view::PRIVATE_FOLDERS.iter().any(|folder| path.starts_with(folder))

@@ -20,6 +20,7 @@ const SETTINGS: &[&str] = &[
     "crypto-policies",
     "fonts",
     "gai.conf",
+    "gitconfig",
     "group",
     "host.conf",
     "hosts",

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::mount::{
-    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_change,
-    move_mount, open_tree,
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind,
+    mount_change, move_mount, open_tree,
 };
 use rustix::process::{Pid, Signal, WaitOptions, getegid, geteuid, kill_process, umask, waitpid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
@@ -26,6 +26,8 @@ use crate::{Access, Place, Sandbox, checked};
 
 /// Folders that programs take for granted. In a view they are the worker's own, and in memory.
 pub(crate) const PRIVATE_FOLDERS: [&str; 2] = ["/tmp", "/dev/shm"];
+/// `$TMPDIR` under a second name, which is short enough for the path of a socket.
+pub(crate) const SHORT_TMP: &str = "/scratch";
 const LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -33,7 +35,7 @@ const LINKS: [(&str, &str); 4] = [
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
 
-/// Makes the view, on a folder in `scratch`, and enters it.
+/// Makes the view, and enters it.
 pub(crate) fn enter(sandbox: &Sandbox, found: &Found, scratch: &Path) -> io::Result<()> {
     detach(sandbox.user.is_none())?;
     // One mount costs less than the many files that Landlock allows in it.
@@ -60,7 +62,9 @@ pub(crate) fn enter(sandbox: &Sandbox, found: &Found, scratch: &Path) -> io::Res
     }
 
     // No one may write to the folders that only lead to a place: the write would seem to work.
-    let (root, mask) = (scratch.join("tmp"), umask(Mode::from_raw_mode(0o222)));
+    let mask = umask(Mode::from_raw_mode(0o222));
+    // Landlock looks for rules above the new root too, so it must be on a folder that is in no place.
+    let root = scratch.parent().ok_or(io::ErrorKind::InvalidInput)?.to_owned();
     mount_memory(&root, sandbox.quota.memory)?;
     let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
     for folder in PRIVATE_FOLDERS.map(|folder| inside(folder.as_ref())) {
@@ -89,6 +93,20 @@ pub(crate) fn enter(sandbox: &Sandbox, found: &Found, scratch: &Path) -> io::Res
             File::create(&at)?;
         }
         move_mount(tree, "", CWD, &at, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    }
+    fs::create_dir_all(inside(SHORT_TMP.as_ref()))?;
+    mount_bind(inside(&scratch.join("tmp")), inside(SHORT_TMP.as_ref()))?;
+    // Many programs ask for their user's name and home.
+    if let Some(id) = sandbox.user {
+        for (name, rest) in
+            [("passwd", format!("{id}::{SHORT_TMP}:/bin/sh")), ("group", String::new())]
+        {
+            let (made, at) = (root.join(format!(".{name}")), root.join("etc").join(name));
+            if at.symlink_metadata().is_ok_and(|file| file.is_file()) {
+                fs::write(&made, format!("tactus:x:{id}:{rest}\n"))?;
+                mount_bind(made, at)?;
+            }
+        }
     }
     umask(mask);
     // Not `pivot_root`, which makes every start wait for the old tree to be torn down. Leaving a

@@ -7,14 +7,17 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use bytes::Buf;
+
 use hyper::StatusCode;
+use hyper::body::{Body, Frame, SizeHint};
 use tactus_model::{Problem, show_time};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::sleep;
 
 use super::reply;
 
-/// A body, coming or going, must move this many bytes in this much time, or end.
+/// A body that is coming must grow by this many bytes in this much time, and one that is going must move.
 pub(super) const LEAST_PROGRESS: (usize, Duration) = (16 << 10, Duration::from_secs(30));
 /// The time for a request's head, or a TLS handshake.
 pub(super) const HEAD_LIMIT: Duration = Duration::from_secs(10);
@@ -26,6 +29,8 @@ const TICK: Duration = Duration::from_secs(5);
 pub(super) struct Meter {
     requests: Cell<u64>,
     at_work: Cell<usize>,
+    /// The replies that have not all been written.
+    unsent: Cell<usize>,
     /// Whether a part of a request's head has come. HTTP/2 has other frames between requests.
     in_head: Cell<bool>,
     is_multiplexed: Cell<bool>,
@@ -40,6 +45,64 @@ pub(super) struct AtWork(Rc<Meter>);
 impl Drop for AtWork {
     fn drop(&mut self) {
         self.0.at_work.update(|count| count - 1);
+    }
+}
+
+impl AtWork {
+    pub fn answer<B>(self, body: B) -> Unsent<B> {
+        Unsent::new(body, &self.0)
+    }
+}
+
+/// A reply's body, or a frame of it, that the connection still holds.
+pub(super) struct Unsent<T>(T, Rc<Meter>);
+
+impl<T> Unsent<T> {
+    fn new(part: T, meter: &Rc<Meter>) -> Self {
+        meter.unsent.update(|count| count + 1);
+        Self(part, meter.clone())
+    }
+}
+
+impl<T> Drop for Unsent<T> {
+    fn drop(&mut self) {
+        self.1.unsent.update(|count| count - 1);
+    }
+}
+
+impl<B: Body + Unpin> Body for Unsent<B> {
+    type Data = Unsent<B::Data>;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<Result<Frame<Self::Data>, B::Error>>> {
+        Pin::new(&mut self.0)
+            .poll_frame(cx)
+            .map_ok(|frame| frame.map_data(|data| Unsent::new(data, &self.1)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
+    }
+}
+
+impl<D: Buf> Buf for Unsent<D> {
+    fn remaining(&self) -> usize {
+        self.0.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.0.chunk()
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.0.advance(count);
     }
 }
 
@@ -67,9 +130,9 @@ impl Meter {
                 (seen, stalled) = ((requests, written), Duration::ZERO);
             }
             self.is_too_late.set(in_head >= HEAD_LIMIT && !self.is_blocked.get());
-            if self.is_too_late.get()
-                || stalled >= if self.is_blocked.get() { LEAST_PROGRESS.1 } else { idle }
-            {
+            // A full socket is the kernel's to time. An HTTP/2 client can also stall a reply by giving no credit.
+            let limit = if self.unsent.get() > 0 { LEAST_PROGRESS.1 } else { idle };
+            if self.is_too_late.get() || stalled >= limit && !self.is_blocked.get() {
                 return;
             }
         }
@@ -110,7 +173,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Metered<S> {
         let (outcome, meter) = (Pin::new(&mut self.stream).poll_read(cx, buffer), &self.meter);
         if outcome.is_ready() && meter.at_work.get() == 0 && !meter.is_multiplexed.get() {
             meter.is_multiplexed.set(buffer.filled().starts_with(b"PRI * HTTP/2"));
-            meter.in_head.set(!meter.is_multiplexed.get());
+            // Some clients end a request with a line break too many.
+            let is_text = !buffer.filled().trim_ascii().is_empty();
+            meter.in_head.update(|was| (was || is_text) && !meter.is_multiplexed.get());
         }
         outcome
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
-use tactus_model::Problem;
+use tactus_model::{Problem, Record};
 use tactus_mom::Key;
 use tactus_mom::backend::Backend;
 
@@ -76,7 +76,7 @@ impl<W: Workflow> Routes<W> {
             let (mut head, body) = request.into_parts();
             request::discard(body);
             let (method, uri) = (head.method.clone(), head.uri.clone());
-            let admit = |workflow: &str| self.admit(workflow, &mut head);
+            let admit = |run: &Record| self.admit(&run.workflow, run.auth, &mut head);
             let shown =
                 Box::pin(stored::show(&*self.backend, &method, &uri.path()[RUNS.len()..], admit));
             return shown.await.unwrap_or_else(|why| problem(&why));
@@ -89,7 +89,7 @@ impl<W: Workflow> Routes<W> {
             Err(why) => return request::refuse(request.into_body(), &why),
         };
         let (mut head, body) = request.into_parts();
-        let admitted = self.admit(&versions.stable().plan().name, &mut head);
+        let admitted = self.admit(&versions.stable().plan().name, false, &mut head);
         let key = match admitted.and_then(|()| request::key(&head, request::KEY)) {
             Ok(key) => key.map(|key| Key::new(key.as_bytes())),
             Err(why) => return request::refuse(body, &why),
@@ -106,17 +106,15 @@ impl<W: Workflow> Routes<W> {
         }
     }
 
-    fn admit(&self, workflow: &str, head: &mut Parts) -> Result<(), Problem> {
-        match self.credentials.borrow().get(workflow) {
-            Some(credential)
-                if !credential.take_from(&mut head.headers)
-                    && head.extensions.get::<Trusted>().is_none() =>
-            {
-                let detail = "this workflow needs its token, as `Authorization: Bearer TOKEN`";
-                Err(Problem::new(StatusCode::UNAUTHORIZED, detail))
-            }
-            _ => Ok(()),
+    /// What `had_auth` stays closed when its workflow is gone, or has a token no more.
+    fn admit(&self, workflow: &str, had_auth: bool, head: &mut Parts) -> Result<(), Problem> {
+        let shown =
+            self.credentials.borrow().get(workflow).map(|token| token.take_from(&mut head.headers));
+        if shown.unwrap_or(!had_auth) || head.extensions.get::<Trusted>().is_some() {
+            return Ok(());
         }
+        let detail = "this workflow needs its token, as `Authorization: Bearer TOKEN`";
+        Err(Problem::new(StatusCode::UNAUTHORIZED, detail))
     }
 
     fn find(&self, path: &str, reach: Reach) -> Result<Found<W>, Problem> {

@@ -7,20 +7,21 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::TryFutureExt;
 use hyper::body::{Body, Incoming};
 use hyper::service::{Service, service_fn};
 use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use rustix::net::sockopt::set_tcp_user_timeout;
 use tactus_model::{Problem, attributes};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::meter::{HEAD_LIMIT, Meter, Metered};
+use super::meter::{HEAD_LIMIT, LEAST_PROGRESS, Meter, Metered};
 use super::routes::{Reach, Routes};
 use super::{BoxError, Certificate, reply};
 use crate::Workflow;
@@ -65,7 +66,7 @@ impl Door {
     pub async fn serve<S, B>(self, service: S, stop: impl Future)
     where
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + Clone + 'static,
-        B: Body<Error: Into<BoxError>> + 'static,
+        B: Body<Error: Into<BoxError>> + Unpin + 'static,
     {
         let (mut protocols, connections) = (auto::Builder::new(ThisLoop), GracefulShutdown::new());
         protocols.http2().max_header_list_size(2 * attributes::MAX_SIZE as u32);
@@ -85,8 +86,10 @@ impl Door {
                 turn_away(stream, self.limit.get());
                 continue;
             }
-            // It fails only on a connection that is dead already.
+            // They fail only on a connection that is dead already.
             let _ = stream.set_nodelay(true);
+            // Only the kernel sees whether a client is still taking from a full buffer.
+            let _ = set_tcp_user_timeout(&stream, LEAST_PROGRESS.1.as_millis() as u32);
             let (host, watcher) = (host.clone(), connections.watcher());
             let Some(acceptor) = self.certificate.acceptor() else {
                 spawn_local(host.converse(stream, watcher));
@@ -120,7 +123,7 @@ impl Door {
 impl<S, B> Host<S>
 where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + 'static,
-    B: Body<Error: Into<BoxError>> + 'static,
+    B: Body<Error: Into<BoxError>> + Unpin + 'static,
 {
     async fn converse(
         self,
@@ -132,7 +135,7 @@ where
             (TokioIo::new(Metered { stream, meter: meter.clone() }), meter.clone());
         let service = service_fn(move |request: Request<Incoming>| {
             let at_work = counted.begin(request.version() == Version::HTTP_2);
-            service.call(request).inspect(|_| drop(at_work))
+            service.call(request).map_ok(|response| response.map(|body| at_work.answer(body)))
         });
         // A task of its own, so that no request pays for polling the timer.
         let mut connection =

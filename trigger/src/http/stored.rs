@@ -41,6 +41,7 @@ pub(super) async fn accept(
             accepted,
             idempotency_key,
             terms: plan.terms,
+            auth: plan.auth.is_some(),
             event,
         })
     };
@@ -61,12 +62,12 @@ pub(super) async fn accept(
     }
 }
 
-/// Answers a request for `/runs/` and then `path`, if `admit` lets it see the runs of that workflow.
+/// Answers a request for `/runs/` and then `path`, if `admit` lets it see that run.
 pub(super) async fn show(
     backend: &dyn Backend,
     method: &Method,
     path: &str,
-    admit: impl FnOnce(&str) -> Result<(), Problem>,
+    admit: impl FnOnce(&Record) -> Result<(), Problem>,
 ) -> Result<Response<Payload>, Problem> {
     if !matches!(*method, Method::GET | Method::HEAD) {
         let mut response = reply::problem(&Problem::new(
@@ -79,7 +80,7 @@ pub(super) async fn show(
     let (id, wants_output) = path.strip_suffix("/output").map_or((path, false), |id| (id, true));
     let run = id.parse()?;
     let record = backend.find(run).await?;
-    admit(&record.workflow)?;
+    admit(&record)?;
     let response = match record.status {
         _ if !wants_output => return Ok(describe(&record, StatusCode::OK)),
         Status::Succeeded if record.dropped => reply::empty(StatusCode::NO_CONTENT),

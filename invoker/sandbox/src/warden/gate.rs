@@ -19,7 +19,8 @@ use rustix::process::{Pid, getpgid, test_kill_process, test_kill_process_group};
 use super::Ward;
 use super::usage::{Strays, members};
 
-const NETWORK: &str = "a function tried to use the network; its stage needs `network = true`";
+const NETWORK: &str =
+    "a function was refused a socket; if it needs the network, give its stage `network = true`";
 const SIGNAL: &str = "a function tried to signal a process that its worker did not start";
 const CHMOD: &str = "a function tried to change the mode of a file that it may not write";
 

@@ -28,6 +28,8 @@ const BYTES_PER_SECOND: f64 = 3e9;
 
 /// A worker that keeps asking for what it may not have is kept waiting this long each time.
 const PENALTY: Duration = Duration::from_millis(2);
+/// After its calls and its count have taken some time, a worker waits this many times as long for the next.
+const REST: u32 = 10;
 
 /// Why a worker must die, once it must. Whoever holds the receiver kills it.
 pub type Verdict = watch::Sender<Option<String>>;
@@ -140,21 +142,26 @@ fn wait(all: &[Watched], doorbell: &OwnedFd) -> Vec<(usize, PollFlags)> {
 
 impl Watched {
     fn count(&mut self, strays: &Strays, now: Instant) {
+        let began = Instant::now();
         let headroom = usage::check(&self.ward, strays).unwrap_or_else(|why| {
             self.ward.verdict.send_replace(Some(why));
             usize::MAX
         });
-        self.pause =
-            Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND).clamp(SOONEST, LATEST);
+        let safe = Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND);
+        self.pause = safe.max(began.elapsed() * REST).clamp(SOONEST, LATEST);
 
         self.next_count = now + self.pause;
     }
 
     fn answer(&mut self, events: PollFlags) {
         if !events.contains(PollFlags::IN) {
-            self.ward.listener = None;
-        } else if let Some(denial) = gate::answer(&self.ward) {
-            self.muted_until = Instant::now() + PENALTY;
+            return self.ward.listener = None;
+        }
+        let began = Instant::now();
+        let denial = gate::answer(&self.ward);
+        self.muted_until = began + (began.elapsed() * REST).min(SOONEST);
+        if let Some(denial) = denial {
+            self.muted_until += PENALTY;
             if self.explained.insert(denial) {
                 (self.ward.note)(denial.into());
             }

@@ -79,7 +79,7 @@ impl<'a> Writer<'a> {
 
     /// A repeat needs no room, so a full disk does not hide that the first was accepted.
     pub fn accept(&mut self, intake: &Intake, has_room: Result<(), Problem>) -> Result<Record> {
-        let Intake { run, workflow, accepted, idempotency_key, terms, event } = intake;
+        let Intake { run, workflow, accepted, idempotency_key, terms, auth, event } = intake;
         let key = idempotency_key.as_deref().map(|key| (&**workflow, key));
         let first = key.map(|key| self.keys.get(key)).transpose()?.flatten().map(|id| id.value());
         match first.map(|id| Row::get(&self.runs, id)).transpose()?.flatten() {
@@ -93,7 +93,7 @@ impl<'a> Writer<'a> {
             self.keys.insert(key, run.bits())?;
         }
         self.store(*run, event)?;
-        let record = queued(*run, workflow.clone(), *accepted);
+        let record = queued(*run, workflow.clone(), *accepted, *auth);
         self.enqueue(Row {
             record,
             terms: *terms,
@@ -161,7 +161,12 @@ impl<'a> Writer<'a> {
             None => {
                 self.unpile(&row)?;
                 return self.enqueue(Row {
-                    record: queued(run, row.record.workflow, row.record.accepted_us),
+                    record: queued(
+                        run,
+                        row.record.workflow,
+                        row.record.accepted_us,
+                        row.record.auth,
+                    ),
                     ..row
                 });
             }
@@ -269,7 +274,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn queued(run: RunId, workflow: String, accepted_us: Timestamp) -> Record {
+fn queued(run: RunId, workflow: String, accepted_us: Timestamp, auth: bool) -> Record {
     let (finished_us, expires_us, version, dropped, error) = Default::default();
     Record {
         run,
@@ -279,6 +284,7 @@ fn queued(run: RunId, workflow: String, accepted_us: Timestamp) -> Record {
         finished_us,
         expires_us,
         version,
+        auth,
         dropped,
         error,
     }
