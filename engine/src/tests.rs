@@ -378,3 +378,18 @@ fn a_run_of_a_singleton_does_not_wait_for_the_version_that_waits_for_it() {
     old.serve(0, 0);
     new.serve(0, 0);
 }
+
+#[test]
+fn an_element_that_a_worker_takes_further_fails_its_run() {
+    let mut rig = Rig::new("", "[{ name = 'a', dlf = 'a', each = true }]");
+    rig.submit(0, 1).unwrap();
+    // First the array, and then its element as if that were an array too, one step on.
+    for steps in [0, 1] {
+        let Message { ticket, event, .. } = rig.take(0, 0).unwrap();
+        let exit = Exit::Elements(rig.admission.attach(&[0; 8]).unwrap());
+        let result = Ok(Handled { stage: 0, exit, event, took: Duration::ZERO });
+        rig.engine.settle(rig.at(0), Report { ticket, steps, result }, &mut rig.broker);
+    }
+    let failure = rig.engine.finished().next().unwrap().result.unwrap_err();
+    assert_eq!(failure.detail, "the worker took an element past its stage");
+}

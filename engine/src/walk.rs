@@ -43,6 +43,13 @@ impl Walk<'_> {
             result.as_ref().map_or_else(|fault| fault.failure.stage, |done| Some(done.stage));
         let course = Course { stage: stage.unwrap_or(strand.course.stage), steps, ..strand.course };
         if course != strand.course {
+            if strand.task == Task::Element {
+                // It would go on to have strands of its own, which giving up on it would orphan.
+                let Err(fault) = result else {
+                    return fail(strand.course.stage, "the worker took an element past its stage");
+                };
+                return Break(Err(fault.failure));
+            }
             // The worker went on by itself.
             (strand.course, strand.task, strand.failures, strand.each) =
                 (course, Task::Run, 0, None);
