@@ -33,6 +33,8 @@ impl Quantity for Rate {
         let (events, per) = text.split_once('/')?;
         let per = parse_time(per).or_else(|| parse_time(&format!("1{}", per.trim())))?;
         let events = events.trim().parse().ok().filter(|&events| events > 0)?;
+        // Workers get it as it is shown, which may be too long to read back.
+        let per = parse_time(&show_time(per).to_string())?;
         (!per.is_zero()).then_some(Self { events, per })
     }
 }
@@ -127,4 +129,15 @@ pub fn show_size(bytes: usize) -> impl fmt::Display {
 /// A configured time for a message: `1m 30s`.
 pub fn show_time(time: Duration) -> impl fmt::Display {
     humantime::format_duration(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_that_a_worker_could_not_read_is_refused() {
+        assert_eq!(Rate::parse("1/1000000000y1000000000d"), None);
+        assert_eq!(Rate::parse("3/90s").unwrap().to_string(), "3/1m 30s");
+    }
 }
