@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare bench/generator
 LINTERS := .tools/linters/bin
 
-.PHONY: test lint bench
+.PHONY: test lint fuzz bench
 
 test:
 	tests/setup.sh
@@ -35,6 +35,9 @@ lint: $(LINTERS)/ruff
 $(LINTERS)/ruff:
 	python3 -m venv .tools/linters
 	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+fuzz:
+	fuzz/run.sh
 
 bench:
 	cargo build --locked --release

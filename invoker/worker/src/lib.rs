@@ -22,6 +22,8 @@ use tactus_shm::{Mapping, Shared};
 use crate::event::{Current, Event};
 use crate::port::Port;
 use crate::segment::Segment;
+#[cfg(feature = "fuzzing")]
+pub use crate::wasm::fuzzing;
 
 /// A loaded stage, of any kind.
 trait Function {

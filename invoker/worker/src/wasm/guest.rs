@@ -27,8 +27,8 @@ pub(super) struct State {
 /// A store holds on to every instance made in it, so each instance has its own.
 pub(super) struct Guest {
     pub store: Store,
-    instance: Instance,
-    env: FunctionEnv<State>,
+    pub instance: Instance,
+    pub env: FunctionEnv<State>,
 }
 
 impl Guest {

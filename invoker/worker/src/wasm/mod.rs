@@ -1,6 +1,8 @@
 //! WASM modules, on Wasmer: handlers with a warm instance, and WASI commands with a fresh one.
 
 mod code;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod guest;
 mod handler;
 mod wasi;

@@ -9,6 +9,7 @@ mod paths;
 mod process;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, MutexGuard};
 
 use anyhow::Result;
@@ -38,21 +39,27 @@ pub(super) struct World {
 
 impl World {
     pub fn new(Setting { orders, stage, event, .. }: &Setting) -> Result<Self> {
+        let paths =
+            [orders.layout.working_folder(), orders.scratch.join("tmp"), orders.state.clone()];
+        let secrets =
+            orders.env.clone().into_iter().filter(|(name, _)| stage.quota.secrets.contains(name));
+        Self::over(paths, &stage.name, secrets.chain(stage.env.clone()), *event)
+    }
+
+    pub fn over(
+        [files, tmp, state]: [PathBuf; 3],
+        stage: &str,
+        own: impl Iterator<Item = (String, String)>,
+        event: Current,
+    ) -> Result<Self> {
         let open = |name, path, writable| {
             let dir = Arc::new(Dir::open_ambient_dir(path, ambient_authority())?);
             anyhow::Ok(Folder { dir, writable, preopened: Some(name) })
         };
-        let folders = [
-            open("/", orders.layout.working_folder(), false)?,
-            open(TMP, orders.scratch.join("tmp"), true)?,
-            open(STATE, orders.state.clone(), true)?,
-        ];
+        let folders = [open("/", files, false)?, open(TMP, tmp, true)?, open(STATE, state, true)?];
         let env = [("PWD", "/"), ("TMPDIR", TMP), ("TACTUS_STATE", STATE), ("TACTUS_SET", SET)];
-        let env = env.into_iter().map(|(key, value)| (key.into(), value.into()));
-        let secrets =
-            orders.env.clone().into_iter().filter(|(name, _)| stage.quota.secrets.contains(name));
-        let env = env.chain(secrets).chain(stage.env.clone()).collect();
-        Ok(Self { event: *event, stage: stage.name.clone(), env, folders })
+        let env = env.into_iter().map(|(key, value)| (key.into(), value.into())).chain(own);
+        Ok(Self { event, stage: stage.into(), env: env.collect(), folders })
     }
 }
 
