@@ -7,7 +7,7 @@ use std::io;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpgrp, getpid, kill_process,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpid, kill_process,
     kill_process_group, set_child_subreaper, waitid, waitpid,
 };
 
@@ -35,7 +35,7 @@ pub fn kill_all_but(keep: impl Fn(Pid) -> bool) -> io::Result<Vec<Pid>> {
     doomed.retain(|&pid| !keep(pid));
     // One signal reaches a whole group, however fast that forks.
     for group in
-        doomed.iter().flat_map(|&pid| getpgid(Some(pid))).filter(|&group| group != getpgrp())
+        doomed.iter().flat_map(|&pid| getpgid(Some(pid))).filter(|&group| group != getpid())
     {
         let _ = kill_process_group(group, Signal::KILL);
     }

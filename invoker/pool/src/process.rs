@@ -72,6 +72,7 @@ impl Process {
         site.launcher.send(&launch, &with).await.map_err(cannot_start)?;
         drop((socket, writer));
         let Launch { sandbox, scratch, .. } = launch;
+        let user = sandbox.user;
         let (quota, writable) =
             (sandbox.quota.clone(), sandbox.writable().chain([scratch.clone()]).collect());
         (site.listen)(Output {
@@ -98,6 +99,7 @@ impl Process {
             }
             site.warden.watch(Ward {
                 pid,
+                user,
                 listener,
                 quota,
                 events: Box::new(events),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
-use std::{fs, io};
+use std::{fs, io, thread};
 
 use rustix::process::{Gid, Resource, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::{
@@ -80,16 +80,27 @@ pub(crate) fn assume(sandbox: &Sandbox, places: &[Place]) -> io::Result<()> {
     Ok(set_no_new_privs(true)?)
 }
 
-/// Changes the user of the calling thread.
-pub(crate) fn try_user() -> io::Result<()> {
+/// Whether this process can run workers as other users.
+pub(crate) fn may_switch() -> bool {
     let needed = CapabilitySet::CHOWN
         | CapabilitySet::KILL
         | CapabilitySet::DAC_OVERRIDE
         | CapabilitySet::SETPCAP;
-    if !capabilities(None)?.effective.contains(needed) {
-        return Err(io::ErrorKind::PermissionDenied.into());
-    }
-    switch(user_ids().start, &[])
+    // With no need there is no thread: one that is still exiting would fail a new user namespace.
+    capabilities(None).is_ok_and(|held| held.effective.contains(needed))
+        && as_user(user_ids().start, || ()).is_some()
+}
+
+/// Does something on a thread that has a worker's user id, and this process's capabilities.
+pub(crate) fn as_user<T: Send>(user: u32, act: impl FnOnce() -> T + Send) -> Option<T> {
+    let attempt = || {
+        set_capabilities_secure_bits(Bits::NO_SETUID_FIXUP).ok()?;
+        set_thread_groups(&[]).ok()?;
+        // Only the effective ids, or the worker could signal this thread and so kill its process.
+        set_thread_res_gid(None, Gid::from_raw(user), None).ok()?;
+        set_thread_res_uid(None, Uid::from_raw(user), None).ok().map(|()| act())
+    };
+    thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, attempt).ok()?.join().ok()?)
 }
 
 fn switch(user: u32, groups: &[Gid]) -> io::Result<()> {

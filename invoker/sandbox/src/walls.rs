@@ -1,7 +1,5 @@
 //! What this host can enforce, and so what is promised on it.
 
-use std::{io, thread};
-
 use rustix::process::{DumpableBehavior, geteuid, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +36,7 @@ pub struct Promise {
 impl Walls {
     /// Tries each one. That spoils this process, which must have one thread and soon exit.
     pub fn probe() -> Self {
-        let (root, users) = (geteuid().is_root(), on_a_thread(identity::try_user));
+        let (root, users) = (geteuid().is_root(), identity::may_switch());
         let mounts = set_dumpable_behavior(DumpableBehavior::Dumpable).is_ok()
             && view::try_one(!users, "/dev".as_ref()).is_ok();
         let (landlock, scopes) = landlock::probe();
@@ -79,8 +77,4 @@ impl Walls {
             ),
         ]
     }
-}
-
-fn on_a_thread(attempt: fn() -> io::Result<()>) -> bool {
-    thread::spawn(attempt).join().is_ok_and(|outcome| outcome.is_ok())
 }

@@ -38,6 +38,8 @@ pub type Verdict = watch::Sender<Option<String>>;
 pub struct Ward {
     /// Its process.
     pub pid: Pid,
+    /// Its own user id, if it has one.
+    pub user: Option<u32>,
     /// The warden's end of its filter.
     pub listener: Option<OwnedFd>,
     /// Its limits.

@@ -2,12 +2,14 @@
 
 use std::cell::OnceCell;
 use std::fs;
+use std::io::ErrorKind;
 
 use rustix::process::{Pid, getpgid};
 use tactus_host::threads::{Thread, family};
 use tactus_model::show_size;
 
 use super::Ward;
+use crate::identity::as_user;
 
 /// The supervisor's children that are no workers, each with its process group. A library's orphans
 /// are among them; those that have left its worker's group are killed by the supervisor.
@@ -17,7 +19,8 @@ pub(super) struct Strays(OnceCell<Vec<(Pid, Pid)>>);
 /// Every thread of a worker and its descendants.
 pub(super) fn members(worker: Pid, strays: &Strays) -> impl Iterator<Item = Thread> {
     let find = || {
-        let supervisor = Pid::from_raw(field(&read(worker, "status")?, "PPid:")? as i32)?;
+        let status = fs::read(format!("/proc/{worker}/status")).ok()?;
+        let supervisor = Pid::from_raw(field(&String::from_utf8_lossy(&status), "PPid:")? as i32)?;
         let children = Thread { process: supervisor, id: supervisor }.children()?.into_iter();
         Some(
             children
@@ -50,37 +53,41 @@ pub(super) fn check(ward: &Ward, strays: &Strays) -> Result<usize, String> {
     threads.dedup_by_key(|thread| thread.process);
     // Before and after, as the arena may grow or shrink meanwhile.
     let events = (ward.events)();
-    let sum = |file, [private, swapped, shared]: [&str; 3]| {
-        let texts = threads.iter().map(|thread| read(thread.id, file).ok_or(()));
-        let kibibytes = texts.map(|text| {
-            text.map(|text| [private, swapped, shared].map(|name| field(&text, name).unwrap_or(0)))
-        });
-        let (mut own, mut mapped, mut whole) = (0, 0, true);
-        for reading in kibibytes {
-            let [private, swapped, shared] =
-                reading.inspect_err(|()| whole = false).unwrap_or_default();
-            (own, mapped) = (own + private + swapped, mapped + shared);
-        }
-        ((own << 10) + (mapped << 10).saturating_sub(events.max((ward.events)())), whole)
+    let own = |(private, shared): (usize, usize)| {
+        private + shared.saturating_sub(events.max((ward.events)()))
     };
-    let (resident, _) = sum("status", ["RssAnon:", "VmSwap:", "RssShmem:"]);
-    if resident <= limit {
-        return Ok(limit - resident);
+    let resident = || own(sum(&threads, "status", ["RssAnon:", "VmSwap:", "RssShmem:"]).0);
+    if let Some(headroom) = limit.checked_sub(resident()) {
+        return Ok(headroom);
     }
-    // That counts a page once for each process that shares it. This is exact but slow, and a process
-    // can forbid it.
-    match sum("smaps_rollup", ["Pss_Anon:", "SwapPss:", "Pss_Shmem:"]) {
-        (exact, true) if exact <= limit => Ok(limit - exact),
-        (_, false) if sum("status", ["RssAnon:", "VmSwap:", "RssShmem:"]).0 <= limit => Ok(0),
-        _ => Err(format!(
-            "passed its limit of {} of memory; raise the stage's `memory`",
-            show_size(limit)
-        )),
-    }
+    // That counts a page once for each process that shares it. This is exact but slow, and a root
+    // without CAP_SYS_PTRACE can read it only as the worker's user.
+    let exact = || sum(&threads, "smaps_rollup", ["Pss_Anon:", "SwapPss:", "Pss_Shmem:"]);
+    let used = match ward.user.and_then(|user| as_user(user, exact)).unwrap_or_else(exact) {
+        (bytes, true) => own(bytes),
+        (_, false) => resident(),
+    };
+    let passed = || {
+        format!("passed its limit of {} of memory; raise the stage's `memory`", show_size(limit))
+    };
+    limit.checked_sub(used).ok_or_else(passed)
 }
 
-fn read(pid: Pid, file: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
+/// The private and the shared bytes of some processes, and whether all that are alive could be read.
+fn sum(processes: &[Thread], file: &str, fields: [&str; 3]) -> ((usize, usize), bool) {
+    let (mut own, mut mapped, mut whole) = (0, 0, true);
+    for process in processes {
+        let text = match fs::read(format!("/proc/{}/{file}", process.id)) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) => {
+                whole &= error.kind() != ErrorKind::PermissionDenied;
+                continue;
+            }
+        };
+        let [private, swapped, shared] = fields.map(|name| field(&text, name).unwrap_or(0) << 10);
+        (own, mapped) = (own + private + swapped, mapped + shared);
+    }
+    ((own, mapped), whole)
 }
 
 fn field(text: &str, name: &str) -> Option<usize> {
