@@ -132,9 +132,9 @@ pub enum Command {
     #[command(hide = true)]
     Walls,
     #[command(hide = true)]
-    Watchdog,
+    Watchdog { padding: String },
     #[command(hide = true)]
-    Supervisor,
+    Supervisor { padding: String },
     #[command(hide = true)]
     Worker { title: String },
 }

@@ -19,14 +19,19 @@ use crate::args::{Args, Command};
 use crate::commands::{demo, deploy, doctor, inspect, invoke, runs, secret, up};
 
 fn main() -> ExitCode {
-    let Err(error) = run(Args::parse().command) else { return ExitCode::SUCCESS };
+    report(run(Args::parse().command)).into()
+}
+
+/// Returns the exit status.
+fn report(outcome: Result<()>) -> u8 {
+    let Err(error) = outcome else { return 0 };
     match (error.downcast_ref::<FileMistake>(), error.downcast_ref::<io::Error>()) {
         (Some(mistake), _) => eprint!("{}", diagnostic::render(mistake)),
         // As in `tactus logs NAME | head`: the reader has all that it wants.
-        (_, Some(error)) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+        (_, Some(error)) if error.kind() == ErrorKind::BrokenPipe => return 0,
         _ => eprintln!("error: {}", output::printable(&format!("{error:#}"))),
     }
-    ExitCode::FAILURE
+    1
 }
 
 fn run(command: Command) -> Result<()> {
@@ -51,8 +56,10 @@ fn run(command: Command) -> Result<()> {
         Command::Reload { format } => up::reload(format),
         Command::Doctor { config, format } => doctor::run(config.as_deref(), format),
         Command::Walls => Ok(serde_json::to_writer(io::stdout(), &tactus_sandbox::Walls::probe())?),
-        Command::Watchdog => Ok(tactus_watchdog::run()?),
-        Command::Supervisor => Ok(tactus_supervisor::run()?),
+        Command::Watchdog { .. } => Ok(tactus_watchdog::run()?),
+        Command::Supervisor { .. } => {
+            Ok(tactus_supervisor::run(|| report(tactus_worker::run()).into())?)
+        }
         Command::Worker { .. } => tactus_worker::run(),
     }
 }

@@ -21,6 +21,20 @@ static void scribble(const char *name, size_t limit, int sparsity) {
     fclose(maps);
 }
 
+/* Answers with all of its heap and its stack. */
+static int dump(tactus_event *e) {
+    char line[512], *start, *end;
+    size_t len = 0;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    while (fgets(line, sizeof line, maps)) {
+        if (!strstr(line, "[heap]") && !strstr(line, "[stack]")) continue;
+        if (sscanf(line, "%p-%p", (void **)&start, (void **)&end) != 2) return 1;
+        memcpy(tactus_output(e, len + (end - start)) + len, start, end - start);
+        len += end - start;
+    }
+    return fclose(maps);
+}
+
 static void *scribble_later(void *unused) {
     usleep(20000);
     scribble("tactus-link", SIZE_MAX, 2);
@@ -48,6 +62,7 @@ int tactus_handle(tactus_event *e) {
     pthread_t thread;
     srand(number);
 #define ON(name) if (!strcmp(path, name))
+    ON("/dump") return dump(e);
     ON("/link") scribble("tactus-link", SIZE_MAX, 1 + number % 8);
     ON("/link-later") pthread_create(&thread, NULL, scribble_later, NULL);
     ON("/arena") scribble("tactus-arena", 1 << 16, 1 + number % 8);

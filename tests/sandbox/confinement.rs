@@ -1,5 +1,6 @@
 //! What a function can reach, and what it cannot.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::ErrorKind::WouldBlock;
 use std::io::{BufRead, BufReader};
@@ -149,6 +150,36 @@ fn a_library_is_confined_before_the_loader_runs_it() {
         node.deploy("", &[&format!("dlf = 'wild.so'\n{env}")]).ok();
         node.until_logged("peek failed");
         assert!(!node.cli(&["logs", "w"]).ok().contains("succeeded"));
+    });
+}
+
+#[test]
+fn a_library_has_nothing_of_the_node_or_of_earlier_workers_in_its_process() {
+    everywhere(|site| {
+        compile(Kind::Dlf, &repository("tests/functions/wild.c"), &site.node.path("wild.so"), &[]);
+        let node = site.up("");
+        node.cli(&["secret", "set", "KEY", "their-private-key"]).ok();
+        node.deploy_as(
+            "other",
+            "warm = 1",
+            &format!("{}\nsecrets = ['KEY']\nenv.A = 'their-private-setting'", probe(Kind::Dlf)),
+        );
+        node.deploy("timeout = '5m'", &["dlf = 'wild.so'\nenv.A = 'my-own-setting'"]).ok();
+        let memory = String::from_utf8_lossy(&node.call("/dump").bytes()).into_owned();
+        assert!(memory.contains("my-own-setting"));
+        assert!(!memory.contains("their-private") && !memory.contains("OF_THE_NODE"));
+
+        let open =
+            fs::read_dir(format!("/proc/{}/fd", node.processes("tactus worker w/s1")[0])).unwrap();
+        let open: BTreeSet<_> =
+            open.map(|entry| fs::read_link(entry.unwrap().path()).unwrap()).collect();
+        let kinds: Vec<_> =
+            open.iter().map(|path| path.to_str().unwrap().split(':').next().unwrap()).collect();
+        // Its input, the node's bell, and its log.
+        assert!(
+            matches!(kinds[..], [null, "anon_inode", "pipe"] if null.ends_with("/dev/null")),
+            "{open:?}"
+        );
     });
 }
 

@@ -8,8 +8,8 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tactus_host::{Host, children};
-use tactus_protocol::{Launch, Socket};
+use tactus_host::{Host, Schedule, children};
+use tactus_protocol::{Socket, TITLE_ROOM};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
@@ -53,9 +53,13 @@ impl Launcher {
         Ok((Self(Arc::new(ours)), keep_running))
     }
 
-    pub(crate) async fn send(&self, launch: &Launch, with: &[BorrowedFd<'_>]) -> io::Result<()> {
+    pub(crate) async fn send(
+        &self,
+        schedule: &Schedule,
+        with: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
         loop {
-            match self.0.send(launch, with) {
+            match self.0.send(schedule, with) {
                 // Hundreds of requests are ahead, as when a node with many workflows starts.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     sleep(Duration::from_millis(5)).await;
@@ -68,7 +72,14 @@ impl Launcher {
 
 fn start(helper: &str, stdin: Stdio) -> io::Result<Child> {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("tactus").arg(helper).stdin(stdin).stdout(Stdio::null());
+    command
+        .arg0("tactus")
+        .arg(helper)
+        .arg(" ".repeat(TITLE_ROOM))
+        .stdin(stdin)
+        .stdout(Stdio::null());
+    // Workers are forks of the supervisor, and have all that was ever in its memory.
+    command.env_clear();
     // Ctrl-C in a terminal is for the node alone, which then drains.
     command.process_group(0).spawn()
 }

@@ -8,6 +8,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::Pid;
+use tactus_host::Schedule;
 use tactus_model::show_time;
 use tactus_protocol::{Launch, News, Orders, Socket, describe_exit};
 use tactus_sandbox::{Verdict, Ward};
@@ -27,6 +28,7 @@ pub(crate) struct Process {
 /// What the supervisor needs to start a prepared process.
 pub(crate) struct Request {
     launch: Launch,
+    schedule: Schedule,
     socket: Socket,
     verdict: Verdict,
 }
@@ -41,9 +43,11 @@ impl Process {
         orders: &Orders,
         memory: Option<[BorrowedFd; 3]>,
         launch: Launch,
+        schedule: Schedule,
     ) -> Result<(Self, Request), String> {
         let prepare = || {
             let (ours, socket) = Socket::pair()?;
+            ours.send(&launch, &[])?;
             ours.send(orders, &[])?;
             if let Some(memory) = memory {
                 ours.send(&(), &memory)?;
@@ -51,7 +55,7 @@ impl Process {
             let (verdict, heard) = watch::channel(None);
             Ok((
                 Self { socket: crate::watch(ours)?, verdict: heard },
-                Request { launch, socket, verdict },
+                Request { launch, schedule, socket, verdict },
             ))
         };
         prepare().map_err(cannot_start)
@@ -61,7 +65,7 @@ impl Process {
     /// of its shared memory is not its own.
     pub async fn start(
         &self,
-        Request { launch, socket, verdict }: Request,
+        Request { launch, schedule, socket, verdict }: Request,
         site: &Site,
         author: String,
         events: impl Fn() -> usize + Send + 'static,
@@ -69,7 +73,7 @@ impl Process {
     ) -> Result<Pid, String> {
         let (pipe, writer) = io::pipe().map_err(cannot_start)?;
         let with = [socket.as_fd(), writer.as_fd(), site.lock.as_fd()];
-        site.launcher.send(&launch, &with).await.map_err(cannot_start)?;
+        site.launcher.send(&schedule, &with).await.map_err(cannot_start)?;
         drop((socket, writer));
         let Launch { sandbox, scratch, .. } = launch;
         let user = sandbox.user;

@@ -109,11 +109,16 @@ impl Site {
             title: format!("{}/compiler", self.plan.name),
             folder: self.layout.working_folder(),
             env: BTreeMap::new(),
-            schedule: Schedule::anywhere(self.ordinary),
+
             sandbox,
             scratch: self.scratch.join("compiler"),
         };
-        let (process, request) = Process::prepare(&Orders::Compile(modules), None, launch)?;
+        let (process, request) = Process::prepare(
+            &Orders::Compile(modules),
+            None,
+            launch,
+            Schedule::anywhere(self.ordinary),
+        )?;
         process.start(request, self, "compiler".into(), || 0, COMPILE_LIMIT).await.map(drop)
     }
 
@@ -151,7 +156,6 @@ impl Site {
             title: format!("{}/{first}", self.plan.name),
             folder: self.layout.working_folder(),
             env: process_env,
-            schedule: schedule.clone(),
             sandbox: self.sandboxes[segment].clone(),
             scratch,
         };

@@ -92,7 +92,9 @@ impl Worker {
         let events = move || resident().min(most);
 
         let memory = [context.arena.as_fd(), link_file.as_fd(), context.doorbell.as_fd()];
-        let (process, request) = Process::prepare(&Orders::Serve(serve), Some(memory), launch)?;
+        let schedule = serve.schedule.clone();
+        let (process, request) =
+            Process::prepare(&Orders::Serve(serve), Some(memory), launch, schedule)?;
         let process = Rc::new(process);
 
         let (watched, site, notices) =

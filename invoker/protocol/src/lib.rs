@@ -9,6 +9,8 @@ mod socket;
 mod words;
 
 pub use link::{Link, MAX_BATCH, Progress, WAKE_UP};
-pub use messages::{Compile, Launch, News, Orders, Serve, describe_exit, tag_line, untag_line};
+pub use messages::{
+    Compile, Launch, News, Orders, Serve, TITLE_ROOM, describe_exit, tag_line, untag_line,
+};
 pub use socket::Socket;
 pub use words::{Checkpoint, Done, Job, MAX_BLOCKS, Outcome, Part, Reply};

@@ -1,8 +1,9 @@
 //! The messages of a worker's start and end.
 //!
-//! The node makes a socket for each worker, queues the worker's [`Orders`] on it, and sends its
-//! other end to the supervisor in a [`Launch`]. Worker and supervisor both answer there, with
-//! [`News`]. When the node hangs up or dies, the supervisor kills the worker.
+//! The node makes a socket for each worker, queues the worker's [`Launch`] and [`Orders`] on it, and
+//! sends its other end to the supervisor, with the worker's schedule, the pipe for its log, and its
+//! version's lock. Worker and supervisor both answer on that socket, with [`News`]. When the node
+//! hangs up or dies, the supervisor kills the worker.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,8 +16,11 @@ use tactus_host::Schedule;
 use tactus_model::{Layout, Plan, StageId};
 use tactus_sandbox::Sandbox;
 
-/// Asks the supervisor for a worker. It comes with the worker's socket, the pipe for its log, and
-/// its version's lock, which the supervisor holds until nothing of the worker is left.
+/// The supervisor's command line is padded by this many bytes, so that a worker's title fits in it.
+pub const TITLE_ROOM: usize = 128;
+
+/// What a child of the supervisor needs to become a worker. Only that child reads it, so that no
+/// later one can inherit it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     /// What `ps` shows after `tactus worker`.
@@ -25,9 +29,7 @@ pub struct Launch {
     pub folder: PathBuf,
     /// All of its environment.
     pub env: BTreeMap<String, String>,
-    /// How it and its children are scheduled.
-    pub schedule: Schedule,
-    /// What they may reach.
+    /// What it may reach.
     pub sandbox: Arc<Sandbox>,
     /// A folder to make for it alone, which holds `$TMPDIR`.
     pub scratch: PathBuf,

@@ -24,7 +24,7 @@ pub(crate) fn probe() -> (bool, bool) {
 pub(crate) struct Rules(RulesetCreated);
 
 impl Rules {
-    /// They allow only the running binary, which the process is about to `exec`.
+    /// They allow only the running binary, which the process may have to `exec`.
     pub fn new() -> io::Result<Self> {
         let ruleset = Ruleset::default().handle_access(AccessFs::from_all(NEWEST));
         let ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::from_all(NEWEST))?.create());

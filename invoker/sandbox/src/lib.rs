@@ -43,7 +43,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Confines this process for good, in the folder `working`, with a new `scratch` folder to write
-    /// to. It must have one thread, and be about to `exec`. Returns the warden's end of its filter.
+    /// to. It must have one thread. Returns the warden's end of its filter.
     pub fn enter(&self, working: &Path, scratch: &Path) -> io::Result<Option<OwnedFd>> {
         // A binary with file capabilities starts unable to write its own files in `/proc`.
         set_dumpable_behavior(DumpableBehavior::Dumpable)?;
@@ -64,6 +64,8 @@ impl Sandbox {
             step("use Landlock", rules.allow(&found.places, self.walls.mounts))?;
         }
         step("give up its privileges", identity::assume(self, &found.places))?;
+        // So does a process that has changed its user.
+        set_dumpable_behavior(DumpableBehavior::Dumpable)?;
         step("use Landlock", rules.map_or(Ok(()), landlock::Rules::enforce))?;
         step("use seccomp", self.walls.seccomp.then(|| seccomp::install(self)).transpose())
     }

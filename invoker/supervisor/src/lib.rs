@@ -5,6 +5,7 @@
 //! CPU must not keep it from killing the one that hogs it.
 
 mod start;
+mod title;
 
 use std::io;
 use std::time::Duration;
@@ -13,8 +14,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::OwnedFd;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process, wait};
-use tactus_host::{Heirs, Host, children, cpu_time_of_children};
-use tactus_protocol::{Launch, News, Socket};
+use tactus_host::{Heirs, Host, Schedule, children, cpu_time_of_children};
+use tactus_protocol::{News, Socket};
 
 /// How soon to look again while descendants of a dead worker are still dying.
 const SWEEP_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
@@ -40,12 +41,13 @@ struct Supervisor {
     dead: Vec<(Worker, i32, Duration)>,
 }
 
-/// Serves the node on standard input until it is gone, and every worker with it.
-pub fn run() -> io::Result<()> {
+/// Serves the node on standard input until it is gone, and every worker with it. A worker is
+/// a fork of this process that calls `work`, and exits with what that returns.
+pub fn run(work: fn() -> i32) -> io::Result<()> {
     rustix::thread::set_name(c"tactus-super")?;
     children::adopt_orphans(true)?;
     start::leave_terminal();
-    start::keep_descriptors()?;
+
     if let Some(policy) = Host::probe()?.above_all() {
         policy.apply(None, Heirs::Reset)?;
     }
@@ -54,7 +56,7 @@ pub fn run() -> io::Result<()> {
     while supervisor.node.is_some() || !supervisor.workers.is_empty() || !supervisor.dead.is_empty()
     {
         supervisor.wait_and_kill()?;
-        supervisor.launch();
+        supervisor.launch(work);
         supervisor.reap()?;
     }
     Ok(())
@@ -81,12 +83,12 @@ impl Supervisor {
         Ok(())
     }
 
-    fn launch(&mut self) {
+    fn launch(&mut self, work: fn() -> i32) {
         let Some(node) = &self.node else { return };
-        match node.receive::<Launch, 3>() {
-            Ok((launch, [socket, log, lock])) => {
+        match node.receive::<Schedule, 3>() {
+            Ok((schedule, [socket, log, lock])) => {
                 let socket = Socket::from(socket);
-                match start::worker(&launch, &socket, log) {
+                match start::worker(&schedule, &socket, log, work) {
                     Ok((pid, pidfd)) => {
                         self.workers.push(Worker {
                             pid,
