@@ -120,7 +120,12 @@ impl<N: Node> Controller<N> {
             let next = |old: Option<Release>| {
                 let number = self.catalogue.next_number(&name).map_err(unreadable)?;
                 let new = Deployed {
-                    version: Arc::new(Version { number, created: SystemTime::now(), bundle }),
+                    version: Arc::new(Version {
+                        number,
+                        created: SystemTime::now(),
+                        bundle,
+                        pinned: None,
+                    }),
                     plan,
                 };
                 let Some(percent) = canary else { return Ok(Release::alone(new)) };

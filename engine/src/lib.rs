@@ -79,6 +79,11 @@ impl<C> Engine<C> {
         self.runs.is_empty()
     }
 
+    /// How many runs are in progress.
+    pub fn in_progress(&self) -> usize {
+        self.runs.len()
+    }
+
     /// How many stored runs are in progress.
     pub fn stored(&self) -> usize {
         self.stored

@@ -8,14 +8,14 @@ use std::time::Duration;
 use std::{io, net, thread};
 
 use tactus_host::{Heirs, Linger, Schedule};
-use tactus_model::Limits;
+use tactus_model::{Limits, Member};
 use tactus_mom::Share;
 use tactus_mom::backend::Backend;
 use tactus_trigger::Versions;
 use tactus_trigger::http::{self, Certificate, Credential, Door, Mailbox, Reach, Route, Routes};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::deployment::{Assignment, Deployment};
@@ -29,6 +29,8 @@ const IDLE: Duration = Duration::from_secs(600);
 pub(crate) struct Commons {
     pub backend: Arc<dyn Backend>,
     pub certificate: Certificate,
+    /// All the nodes of the cluster, this one among them.
+    pub members: watch::Sender<Arc<[Member]>>,
 }
 
 /// Where a loop is to send the requests for a workflow.

@@ -20,4 +20,4 @@ mod unpack;
 pub use confinement::probe_walls;
 pub use home::Home;
 pub use node::{Config, Node};
-pub use roster::{read_node_file, read_toml_file};
+pub use roster::{read_key, read_node_file, read_toml_file};

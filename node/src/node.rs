@@ -95,7 +95,11 @@ impl Node {
         let catalogue = Catalogue::open(&home.catalogue())
             .with_context(|| format!("cannot open {}", home.catalogue().display()))?;
         let disk = Arc::new(Disk::open(home.runs())?);
-        let commons = Commons { backend: disk.clone(), certificate: Certificate::default() };
+        let commons = Commons {
+            backend: disk.clone(),
+            certificate: Certificate::default(),
+            members: Default::default(),
+        };
         let (roster, listeners) = Roster::default().successor(file, &host, &commons).await?;
         roster.put_in_force().await?;
         let (control, address) = bind(config.control, "--control")?;

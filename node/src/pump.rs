@@ -161,6 +161,7 @@ impl Pump {
         engine.follow_stored(now, turn.broker, follow);
         engine.next_expiry(turn.broker).into_iter().for_each(|time| turn.wake_at(time));
         self.counters.waiting.set(turn.broker.waiting() as u64);
+        self.counters.in_progress.set(engine.in_progress() as u64);
         self.trim(&mut turn);
         self.publish(pools);
         let next = turn.next;

@@ -1,7 +1,7 @@
 //! The node's classes as they run: each with its loop, its port, and what the host granted it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::net::{self, Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -11,8 +11,8 @@ use anyhow::{Context, Result, ensure};
 use tactus_controller::{Deployed, wire};
 use tactus_host::{Grant, Host};
 use tactus_model::{
-    BEST_EFFORT, Class, FileMistake, Grants, Limits, MAX_FILE_SIZE, NodeFile, Plan, Requirement,
-    STRICT,
+    BEST_EFFORT, Class, FileMistake, Grants, Limits, MAX_FILE_SIZE, Member, NodeFile, Plan,
+    Requirement, STRICT, without_bom,
 };
 
 use tactus_pool::{Posting, Seats};
@@ -40,10 +40,20 @@ pub fn read_node_file(path: Option<&Path>, host: Option<&Host>) -> Result<NodeFi
     let text = read_toml_file(path)?;
     let parsed = NodeFile::parse(&text, host.map(|host| &*host.cpus));
     let mut file = parsed.map_err(|mistake| FileMistake { mistake, file: path.into(), text })?;
-    for pem in file.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]) {
-        *pem = path.with_file_name("").join(&pem);
+    for named in file.files() {
+        *named = path.with_file_name("").join(&named);
     }
     Ok(file)
+}
+
+/// The bytes of a cluster's key, without the end of line that an editor may have added.
+pub fn read_key(path: &Path) -> Result<Vec<u8>> {
+    let shown = path.display();
+    let bytes = fs::read(path).with_context(|| format!("cannot read the cluster's key {shown}"))?;
+    let key =
+        if str::from_utf8(&bytes).is_ok() { without_bom(&bytes).trim_ascii() } else { &bytes };
+    ensure!(key.len() >= 32, "the key {shown} has under 32 bytes; `tactus cluster init` makes one");
+    Ok(key.to_vec())
 }
 
 /// It never changes: a reload makes the next, which takes over the loops of the classes that stay.
@@ -189,6 +199,18 @@ impl Roster {
         needed.into_iter().find(|&(_, workers)| workers > most).map_or(Ok(()), |(class, workers)| {
         Err(format!("class `{class}` would need {workers} workers and has room for {most}, as the node may open {open} files; raise `ulimit -n`"))
     })
+    }
+
+    /// What other nodes are to know of this one.
+    pub fn member(&self) -> Member {
+        Member {
+            name: self.file.name.clone().unwrap_or_default(),
+            roles: self.file.roles.clone(),
+            labels: self.file.labels.clone(),
+            architecture: std::env::consts::ARCH.into(),
+            channels: BTreeMap::new(),
+            draining: false,
+        }
     }
 
     pub fn grants(&self, workflow: &str) -> Grants {

@@ -72,6 +72,9 @@ pub struct Version {
     pub created: SystemTime,
     /// What was deployed.
     pub bundle: Bundle,
+    /// For a singleton in a cluster, the node of those stages that have no `on`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<String>,
 }
 
 /// The shortest way to write `path`: no `.`, and `..` only at the start of a relative one.

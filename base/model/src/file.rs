@@ -31,6 +31,7 @@ pub(crate) struct WorkflowFile {
     pub max_steps: Option<Spanned<i64>>,
     pub max_age: Option<Spanned<Time>>,
     pub auth: Option<AuthTable>,
+    pub via: Option<Spanned<String>>,
     #[serde(default)]
     pub delivery: Delivery,
     #[serde(default)]
@@ -94,6 +95,8 @@ pub(crate) struct StageTable {
     #[serde(default)]
     pub network: bool,
     pub secrets: Option<Spanned<Words>>,
+    #[serde(default)]
+    pub on: BTreeMap<Spanned<String>, Spanned<String>>,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,6 @@
-//! The node file: the node's name, its classes, its certificate, and what it grants to workflows.
+//! The node file: who the node is, its classes, its certificate, and what it grants to workflows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -11,16 +11,28 @@ use tactus_host::{Policy, Schedule};
 use toml::Spanned;
 
 use crate::class::{BEST_EFFORT, Class, Classes, Limits, STRICT};
+use crate::cluster::{Labels, NODE_LABEL, Role};
 use crate::file::Words;
 use crate::mistake::Mistake;
+use crate::servers::{BackendTable, ChannelTable, ClusterSettings, ClusterTable, Via};
 use crate::units::{Rate, Size, Time};
-use crate::validate::{count, name, read_toml, size, time};
+use crate::validate::{count, labels, name, read_toml, size, time};
 
 /// A checked node file. The default is a node with no file.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct NodeFile {
     /// What the node calls itself.
     pub name: Option<String>,
+    /// The parts that it plays.
+    pub roles: BTreeSet<Role>,
+    /// What `on` selects it by, beside its name.
+    pub labels: Labels,
+    /// With it, the node has a name and a channel.
+    pub cluster: Option<ClusterSettings>,
+    /// Where the first class takes events from other nodes. The others take the ports that follow.
+    pub channel: Option<SocketAddr>,
+    /// By the name that `via` gives.
+    pub backends: BTreeMap<String, Via>,
     /// The built-in ones and the file's.
     pub classes: Classes,
     /// By workflow.
@@ -62,6 +74,14 @@ struct GrantTable {
 #[serde(deny_unknown_fields)]
 struct Document {
     name: Option<Spanned<String>>,
+    roles: Option<Spanned<BTreeSet<Role>>>,
+    #[serde(default)]
+    labels: BTreeMap<Spanned<String>, Spanned<String>>,
+    cluster: Option<Spanned<ClusterTable>>,
+    #[serde(default)]
+    channel: Vec<Spanned<ChannelTable>>,
+    #[serde(default)]
+    backend: BTreeMap<Spanned<String>, BackendTable>,
     #[serde(default)]
     class: BTreeMap<Spanned<String>, ClassTable>,
     #[serde(default)]
@@ -97,10 +117,60 @@ enum Kind {
     Deadline,
 }
 
+impl Default for NodeFile {
+    fn default() -> Self {
+        Self::parse("", None).expect("every key is optional")
+    }
+}
+
+impl Document {
+    /// Checks that the keys which only mean something together are all there.
+    fn check_membership(&self) -> Result<(), Mistake> {
+        let is_alone = self.cluster.is_none();
+        let cluster = self.cluster.as_ref().map(Spanned::span);
+        let roles = |is_wrong: &dyn Fn(usize) -> bool| {
+            self.roles.as_ref().filter(|roles| is_wrong(roles.get_ref().len())).map(Spanned::span)
+        };
+        let faults = [
+            (roles(&|count| count == 0), "`roles` is empty", "leave it out to have every role"),
+            (
+                roles(&|count| is_alone && count < Role::ALL.len()),
+                "a node that is alone needs every role",
+                "add a [cluster], or remove `roles`",
+            ),
+            (
+                self.labels.keys().find(|key| key.get_ref() == NODE_LABEL).map(Spanned::span),
+                "this label is the node's name",
+                "set `name` at the top of the file",
+            ),
+            (
+                cluster.clone().filter(|_| self.name.is_none()),
+                "a node of a cluster needs a name",
+                "set `name` at the top of the file",
+            ),
+            (
+                cluster.filter(|_| self.channel.is_empty()),
+                "a node of a cluster needs a channel",
+                r#"add a [[channel]] with adapter = "udp" and listen = "ADDRESS:7400""#,
+            ),
+            (
+                self.channel.first().filter(|_| is_alone).map(Spanned::span),
+                "a node that is alone has no use for a channel",
+                "add a [cluster], or remove this",
+            ),
+            (self.channel.get(1).map(Spanned::span), "a node has one channel", "remove this one"),
+        ];
+        let mut mistakes =
+            faults.into_iter().filter_map(|(at, cause, help)| Some(Mistake::new(at?, cause, help)));
+        mistakes.next().map_or(Ok(()), Err)
+    }
+}
+
 impl NodeFile {
     /// Reads and checks a node file, for a host that has these `cpus`.
     pub fn parse(source: &str, cpus: Option<&[usize]>) -> Result<Self, Mistake> {
         let document: Document = read_toml(source)?;
+        document.check_membership()?;
         let mut classes = Classes::default();
         for (key, table) in document.class {
             let (at, key) = (key.span(), name(key)?);
@@ -114,7 +184,31 @@ impl NodeFile {
                 Grants { read: paths(read)?, write: paths(write)?, devices: paths(devices)? },
             );
         }
-        Ok(Self { name: document.name.map(name).transpose()?, classes, grants, tls: document.tls })
+        let backend = |(key, table): (_, BackendTable)| Ok((name(key)?, table.check()?));
+        let channel = document.channel.into_iter().next();
+        Ok(Self {
+            name: document.name.map(name).transpose()?,
+            roles: document.roles.map_or(Role::ALL.into(), Spanned::into_inner),
+            labels: labels(document.labels)?,
+            cluster: document.cluster.map(|table| table.into_inner().check()).transpose()?,
+            channel: channel.map(|table| table.into_inner().check()).transpose()?,
+            backends: document.backend.into_iter().map(backend).collect::<Result<_, Mistake>>()?,
+            classes,
+            grants,
+            tls: document.tls,
+        })
+    }
+
+    /// The files that it names, each from the node file's folder. All are the node's secrets.
+    pub fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let pems = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
+        let cluster = (self.cluster.iter_mut())
+            .flat_map(|cluster| cluster.nats.files().chain([&mut cluster.key_file]));
+        let backends = self.backends.values_mut().filter_map(|backend| match backend {
+            Via::Nats(nats) => Some(nats.files()),
+            _ => None,
+        });
+        pems.chain(cluster).chain(backends.flatten())
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Labels;
 use crate::queue::{Queue, Terms};
 use crate::quota::Quota;
 use crate::units::Rate;
@@ -103,6 +104,8 @@ pub struct Stage {
     pub timeout: Option<Duration>,
     /// Whether it has a process to itself.
     pub isolate: bool,
+    /// The labels of the nodes that may run it.
+    pub on: Labels,
     /// What its worker may use.
     pub quota: Quota,
     /// Whether it is called once for each element of a JSON array.
@@ -166,6 +169,8 @@ pub struct Segment {
     pub stages: Vec<StageId>,
     /// The class that they share.
     pub class: String,
+    /// The labels that they ask of their node.
+    pub on: Labels,
     /// The limits that they share.
     pub quota: Quota,
     /// The process's own variables, which are those of its DLF stages.
@@ -223,6 +228,8 @@ pub struct Plan {
     pub max_age: Option<Duration>,
     /// The secret that callers must show.
     pub auth: Option<String>,
+    /// The backend through which events reach each stage.
+    pub via: Option<String>,
     /// What holds for its stored events.
     pub terms: Terms,
     /// Whether every run goes through all the stages, in file order.

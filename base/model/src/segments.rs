@@ -22,6 +22,7 @@ pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
             !stage.isolate
                 && theirs.class == stage.class.value
                 && theirs.quota == stage.quota
+                && theirs.on == stage.on
                 && (theirs.env.is_none() || env.is_none() || theirs.env == env)
         };
         stage.segment = neighbour.filter(suits).unwrap_or(segments.len());
@@ -29,6 +30,7 @@ pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
             segments.push(Segment {
                 stages: Vec::new(),
                 class: stage.class.value.clone(),
+                on: stage.on.clone(),
                 quota: stage.quota.clone(),
                 env: None,
             });

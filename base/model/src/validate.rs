@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 
 use crate::class::BEST_EFFORT;
+use crate::cluster::Labels;
 use crate::file::{RetryTable, StageTable, WorkflowFile};
 use crate::graph::{Exits, wire};
 use crate::mistake::Mistake;
@@ -64,6 +65,8 @@ impl Plan {
                 next: table.next.take(),
                 catch: table.catch.take(),
             });
+            // A worker that went straight on would pass the backend by.
+            table.isolate |= file.via.is_some();
             stages.push(stage(table, &class, max_body, &stages)?);
         }
         let is_chain = exits.iter().all(Exits::is_empty);
@@ -104,6 +107,7 @@ impl Plan {
                 .auth
                 .map(|auth| secret(auth.secret.span(), auth.secret.into_inner()))
                 .transpose()?,
+            via: file.via.map(name).transpose()?,
             terms: Terms {
                 delivery: file.delivery,
                 keep_succeeded: time_within(file.keep.succeeded, MAX_KEEP)?.unwrap_or(DAY),
@@ -167,6 +171,7 @@ fn stage(
         class: table.qos.map_or_else(|| class.clone(), |qos| locate(qos, identity)),
         timeout: time(table.timeout)?,
         isolate: table.isolate,
+        on: labels(table.on)?,
         quota,
         each: table.each,
         retry: table.retry.map(retry).transpose()?,
@@ -268,6 +273,10 @@ fn environment(
         return Err(Mistake::new(key.span(), cause, help));
     }
     Ok(table.into_iter().map(|(key, value)| (key.into_inner(), value.into_inner())).collect())
+}
+
+pub(crate) fn labels(table: BTreeMap<Spanned<String>, Spanned<String>>) -> Result<Labels, Mistake> {
+    table.into_iter().map(|(key, value)| Ok((name(key)?, value.into_inner()))).collect()
 }
 
 fn locate<T, U>(value: Spanned<T>, convert: impl FnOnce(T) -> U) -> Located<U> {

@@ -52,6 +52,8 @@ pub struct Counters {
     pub late: Counter,
     /// Events that wait for a worker now.
     pub waiting: Counter,
+    /// Its runs on this node now, and the stages that it has from other nodes.
+    pub in_progress: Counter,
     /// The bodies of accepted runs.
     pub bytes_in: Counter,
     /// The outputs of successful ones.
