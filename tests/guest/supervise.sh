@@ -19,7 +19,8 @@ status=0
     echo 0 >"$cgroup/cgroup.procs"
     cd "$folder" || exit
     # The host's env, since busybox would run its own applets in place of the host's programs.
-    exec /usr/bin/env -i PATH="$path" HOME="$home" "$@"
+    # It has a session, as under a login; the kernel's first process is in group 0, which no call can name.
+    exec /usr/bin/setsid -w /usr/bin/env -i PATH="$path" HOME="$home" "$@"
 ) </dev/null >stdout 2>stderr || status=$?
 
 # Whatever the command left running would hold the pipes open.

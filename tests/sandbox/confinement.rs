@@ -194,13 +194,13 @@ fn a_function_can_signal_what_it_started_and_touch_no_other_process() {
         let tried = others.map(|pid| {
             [
                 format!("os.kill({pid}, signal.SIGURG)"),
-                format!("os.killpg(os.getpgid({pid}) or 1, 0)"),
+                format!("os.killpg(os.getpgid({pid}), 0)"),
                 format!("signal.pidfd_send_signal(os.pidfd_open({pid}), signal.SIGURG)"),
                 format!("libc('tgkill', {pid}, {pid}, signal.SIGURG)"),
                 format!("libc('ptrace', 0x4206, {pid}, 0, 0)"),
                 format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"),
                 format!("resource.prlimit({pid}, resource.RLIMIT_CORE, (0, 0))"),
-                format!("os.setpgid(0, os.getpgid({pid}) or 1)"),
+                format!("os.setpgid(0, os.getpgid({pid}))"),
             ]
         });
         refused(&node, tried.as_flattened());

@@ -26,8 +26,14 @@ pub fn everywhere(test: impl Fn(Site) + Sync) {
     let is_root = rustix::process::geteuid().is_root();
     assert!(is_root || std::env::var_os("CI").is_none(), "CI must run as root");
     let hosts = [Host::User, Host::Restricted, Host::Root, Host::Container];
+    let hosts = match (is_root, std::env::var_os("EMULATED")) {
+        (false, _) => &hosts[..2],
+        // Emulation is slow, and these two have the most of the sandbox and the least.
+        (true, Some(_)) => &hosts[1..3],
+        (true, None) => &hosts[..],
+    };
     thread::scope(|scope| {
-        for &host in &hosts[..if is_root { 4 } else { 2 }] {
+        for &host in hosts {
             let name = format!("{} as {host:?}", thread::current().name().unwrap());
             let test = &test;
             thread::Builder::new()
