@@ -4,6 +4,7 @@
 
 mod engine;
 mod envelope;
+mod frames;
 mod link;
 mod text;
 mod wasi;
@@ -14,9 +15,10 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// By name.
-pub const TARGETS: [(&str, Target); 7] = [
+pub const TARGETS: [(&str, Target); 8] = [
     ("link", link::link),
     ("envelope", envelope::envelope),
+    ("frames", frames::frames),
     ("files", text::files),
     ("condition", text::condition),
     ("json", text::json),

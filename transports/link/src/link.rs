@@ -25,7 +25,7 @@ const HEAVY: usize = 32 << 10;
 
 /// An authenticated, encrypted and reliable [`Channel`] over any [`Datagram`] adapter.
 ///
-/// A peer that falls silent is down within 1.5 s, and a dial that nobody answers fails in 1 s. So does a dial to a node
+/// A peer that falls silent is down in about 1.5 s, and a dial that nobody answers fails in 1 s. So does a dial to a node
 /// with another key, or to the link's own address. To its peers, a link that is dropped and not closed has been killed.
 pub struct Link {
     address: SocketAddr,

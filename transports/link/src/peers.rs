@@ -87,7 +87,7 @@ impl Peers {
         while let Some((handle, from, stage, news)) = self.board.news() {
             match (news, stage) {
                 (News::Frame(head, payload), Stage::Chosen(_)) => {
-                    arrivals.push(Arrival::Frame { from, head, payload })
+                    arrivals.push(Arrival::Frame { from, head, payload });
                 }
                 (News::Authentic, _) => {
                     let session = self.peer(from).session;

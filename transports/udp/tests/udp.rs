@@ -31,7 +31,7 @@ async fn receive(udp: &mut Udp, count: usize) -> Vec<(SocketAddr, Vec<u8>)> {
     let mut all = Vec::new();
     while all.len() < count {
         let mut keep = |train: Train<&[u8]>| {
-            all.extend(train.datagrams().map(|bytes| (train.peer, bytes.to_vec())))
+            all.extend(train.datagrams().map(|bytes| (train.peer, bytes.to_vec())));
         };
         tokio::time::timeout(PATIENCE, poll_fn(|cx| udp.poll_receive(cx, &mut keep)))
             .await
