@@ -4,11 +4,13 @@
 //! broker and [`Finished`] runs come out.
 
 mod each;
+mod guests;
 mod join;
 mod run;
 mod timers;
 mod walk;
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use tactus_model::{Cause, Delivery, Failure, Plan, StageId, show_time};
 use tactus_mom::{Broker, Event, Key, Message, Milestone, Report, Stop, Ticket};
 use tactus_telemetry::Counters;
 
+pub use crate::guests::{Departure, Guest};
 use crate::run::Run;
 use crate::timers::{Timer, Timers};
 use crate::walk::Walk;
@@ -30,13 +33,15 @@ pub type Outcome = Result<Option<Event>, Failure>;
 pub struct Engine<C> {
     plan: Arc<Plan>,
     counters: Arc<Counters>,
-    runs: FxHashMap<u64, (Run, C)>,
+    /// A guest has no caller.
+    runs: FxHashMap<u64, (Run, Option<C>)>,
     submitted: u64,
     stored: usize,
     timers: Timers,
     /// Messages of strands that have ended, which a worker may still hold.
     cancelled: Vec<(Ticket, StageId)>,
     finished: Vec<Finished<C>>,
+    departures: VecDeque<Departure>,
 }
 
 /// An event, and how to run it.
@@ -71,6 +76,7 @@ impl<C> Engine<C> {
             timers,
             cancelled,
             finished: Vec::new(),
+            departures: VecDeque::new(),
         }
     }
 
@@ -138,9 +144,12 @@ impl<C> Engine<C> {
             match milestone {
                 Milestone::Handed => run.start_work(now, &self.plan, &mut self.timers),
                 Milestone::Recalled { .. } => run.end_work(now, &self.plan, &mut self.timers),
-                Milestone::Claimable => {}
+                Milestone::Back(worked) => {
+                    run.start_work(now - worked, &self.plan, &mut self.timers)
+                }
+                Milestone::Claimable | Milestone::Away => {}
             }
-            tell(id, caller, milestone);
+            caller.iter().for_each(|caller| tell(id, caller, milestone));
         }
     }
 
@@ -155,7 +164,10 @@ impl<C> Engine<C> {
     /// Moves a run on after a worker's report, or ends it. A report on an ended strand is dropped.
     pub fn settle(&mut self, now: Instant, report: Report, broker: &mut Broker) {
         let id = report.ticket.run;
-        let Some((run, _)) = self.runs.get_mut(&id) else { return };
+        let Some((run, caller)) = self.runs.get_mut(&id) else { return };
+        if caller.is_none() {
+            return self.settle_guest(now, report, broker);
+        }
         let Self { plan, counters, timers, cancelled, .. } = self;
         run.end_work(now, plan, timers);
         let mut walk =
@@ -180,7 +192,7 @@ impl<C> Engine<C> {
         let waits = |run: &&Run| run.stored && broker.has_not_begun(run.id);
         let ids: Vec<u64> =
             self.runs.values().map(|(run, _)| run).filter(waits).map(|run| run.id).collect();
-        ids.into_iter().filter_map(|id| Some(self.remove(id, broker)?.1)).collect()
+        ids.into_iter().filter_map(|id| self.remove(id, broker)?.1).collect()
     }
 
     /// When [`expire`](Self::expire) will next have something to do.
@@ -242,6 +254,7 @@ impl<C> Engine<C> {
 
         let (age, delivery) = stored.unwrap_or_default();
         let mut run = Run::new(id, now, deadline, stored.is_some());
+        (run.key, run.repeatable) = (key, run.stored && delivery == Delivery::AtLeastOnce);
         if !run.stored {
             self.timers.set(now + self.plan.timeout, Timer::Timeout(id));
         }
@@ -251,17 +264,14 @@ impl<C> Engine<C> {
         // One that is too old already only waits for its timer.
         let may_go = line.as_ref().is_none_or(|&(_, is_first)| is_first) && run.stale != Some(now);
         run.place = line.map(|(place, _)| Rc::new(place));
-        let message = Message {
-            fresh: true,
-            unclaimed: delivery == Delivery::AtMostOnce,
-            ..run.message(0, event, &self.plan, now)
-        };
+        let mut message = run.message(0, event, &self.plan, now);
+        (message.fresh, message.unclaimed) = (true, delivery == Delivery::AtMostOnce);
         match (may_go, run.stored) {
             (true, false) => broker.publish(message),
             (true, true) => broker.pace(message),
             (false, _) => broker.hold(message),
         }
-        self.runs.insert(id, (run, caller));
+        self.runs.insert(id, (run, Some(caller)));
         id
     }
 
@@ -309,6 +319,13 @@ impl<C> Engine<C> {
 
     fn finish(&mut self, now: Instant, id: u64, result: Outcome, broker: &mut Broker) {
         let Some((mut run, caller)) = self.remove(id, broker) else { return };
+        let Some(caller) = caller else {
+            return self.fail_guest(
+                now,
+                run,
+                result.expect_err("a guest ends well only by its report"),
+            );
+        };
         run.judge(now, result.as_ref().ok().and_then(Option::as_ref), &self.counters);
         match &result {
             Ok(Some(event)) => {
@@ -323,7 +340,7 @@ impl<C> Engine<C> {
     }
 
     /// Takes a run out, with its timers and whatever of it still waits or works.
-    fn remove(&mut self, id: u64, broker: &mut Broker) -> Option<(Run, C)> {
+    fn remove(&mut self, id: u64, broker: &mut Broker) -> Option<(Run, Option<C>)> {
         let (run, caller) = self.runs.remove(&id)?;
         self.stored -= usize::from(run.stored);
         self.timers.cancel(run.accepted + self.plan.timeout, Timer::Timeout(id));

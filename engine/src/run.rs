@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tactus_model::{Course, Plan, StageId, Task};
-use tactus_mom::{Event, Message, Place, Ticket};
+use tactus_mom::{Event, Key, Message, Place, Ticket};
 use tactus_telemetry::Counters;
 
 use crate::each::Each;
@@ -17,6 +17,8 @@ pub(crate) struct Run {
     /// For a stored run this moves on, so that only the time at work counts.
     pub accepted: Instant,
     pub stored: bool,
+    pub repeatable: bool,
+    pub key: Option<Key>,
     /// Of a stored run: how many messages workers have, and since when they have had none.
     at_work: usize,
     paused: Instant,
@@ -56,6 +58,8 @@ impl Run {
             id,
             accepted,
             stored,
+            repeatable: false,
+            key: None,
             at_work: 0,
             paused: accepted,
             stale,
@@ -95,30 +99,46 @@ impl Run {
         out.map(|(&id, strand)| (Ticket { run: self.id, strand: id }, strand.course.stage))
     }
 
+    /// When it should have ended, and when it is stopped.
+    pub fn limits(&self, plan: &Plan) -> (Instant, Instant) {
+        let due = self.deadline.unwrap_or(Duration::MAX).min(plan.timeout);
+        (self.accepted + due, self.accepted + plan.timeout)
+    }
+
     /// Makes the message that takes `event` to where a strand now is.
-    pub fn message(&mut self, strand: u64, event: Event, plan: &Plan, now: Instant) -> Message {
+    pub fn message(
+        &mut self,
+        strand: u64,
+        event: Event,
+        plan: &Plan,
+        now: Instant,
+    ) -> Box<Message> {
+        let (due, expires) = self.limits(plan);
         let Strand { course, task, is_out, .. } = self.strand(strand);
         *is_out = true;
-        Message {
+        Box::new(Message {
             course: *course,
             task: *task,
             ticket: Ticket { run: self.id, strand },
             fresh: false,
             stored: self.stored,
             unclaimed: false,
+            repeatable: self.repeatable,
+            placed: false,
+            key: self.key,
             place: self.place.clone(),
             since: now,
-            due: self.accepted + self.deadline.unwrap_or(Duration::MAX).min(plan.timeout),
-            expires: self.accepted + plan.timeout,
+            due,
+            expires,
             event,
-        }
+        })
     }
 
-    /// Notes that a worker has got a message of a stored run, which may start its clock.
-    pub fn start_work(&mut self, now: Instant, plan: &Plan, timers: &mut Timers) {
+    /// Notes that a worker has had a message of a stored run `since` then, which may start its clock.
+    pub fn start_work(&mut self, since: Instant, plan: &Plan, timers: &mut Timers) {
         self.at_work += 1;
         if self.at_work == 1 {
-            self.accepted += now - self.paused;
+            self.accepted += since - self.paused;
             timers.set(self.accepted + plan.timeout, Timer::Timeout(self.id));
         }
     }

@@ -41,7 +41,7 @@ impl Rig {
         self.submit_due(ms, caller, None)
     }
 
-    fn take(&mut self, ms: u64, segment: usize) -> Option<Message> {
+    fn take(&mut self, ms: u64, segment: usize) -> Option<Box<Message>> {
         self.broker.take(segment, self.at(ms))
     }
 

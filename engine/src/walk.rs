@@ -154,7 +154,7 @@ impl Walk<'_> {
     fn make_room(&mut self, stage: StageId, bytes: usize) -> Step {
         while !self.run.stored {
             match self.broker.make_room(stage, bytes) {
-                Ok(Some(displaced)) => self.displaced.push(displaced),
+                Ok(Some(displaced)) => self.displaced.push(*displaced),
                 Ok(None) => break,
                 Err(full) => return Break(Err(Failure { stage: Some(stage), ..full })),
             }

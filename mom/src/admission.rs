@@ -42,6 +42,14 @@ impl Admission {
         self.arena.filled() < self.budget.min(self.class_bytes()) / 2
     }
 
+    /// Whether an event of this size would be taken in whole.
+    pub fn has_room(&self, size: usize) -> bool {
+        let Self { arena, budget, share } = self;
+        arena.filled() + size <= *budget
+            && share.has_room(arena.filled(), size)
+            && arena.used() + 2 * size <= arena.capacity() / 4 * 3
+    }
+
     /// Starts a body that is expected to grow to `size` bytes.
     pub fn draft(&self, size: usize) -> Result<Draft<'_>, Failure> {
         let ahead = self.arena.used() + size <= self.arena.capacity() / 4;

@@ -65,8 +65,7 @@ impl Calls {
 /// A run's place in the line of its key. Dropping it calls the next.
 #[derive(Debug)]
 pub struct Place {
-    /// Which line.
-    pub key: Key,
+    key: Key,
     keys: Keys,
     waiter: Waiter,
 }

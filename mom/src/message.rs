@@ -7,11 +7,11 @@ use tactus_model::{Course, Failure, StageId, Task, attributes};
 use tactus_shm::Buffer;
 use tactus_telemetry::Split;
 
-use crate::keys::Place;
+use crate::keys::{Key, Place};
 use crate::share::Permit;
 
 /// A message's name on its own loop. That of an older run is the lesser.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket {
     /// Its run.
     pub run: u64,
@@ -70,6 +70,12 @@ pub struct Message {
     /// Whether its run is stored. No caller waits for such a one, and it was accepted long ago, so
     /// it is never refused and takes no caller's place in the queue.
     pub stored: bool,
+    /// Whether its run is stored and may be repeated, so that it goes again if its node is lost.
+    pub repeatable: bool,
+    /// Whether it has been decided that this node runs it.
+    pub placed: bool,
+    /// Its run's key, which chooses its node and its worker.
+    pub key: Option<Key>,
     /// Whether its run must be claimed in the backend before a worker may begin it.
     pub unclaimed: bool,
     /// Its run's place in the line of its key. Like a permit, it outlasts a run that times out.

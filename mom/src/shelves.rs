@@ -78,7 +78,7 @@ impl Shelves {
         oldest.min_by_key(|message| message.ticket)
     }
 
-    pub fn insert(&mut self, shelf: Shelf, message: Message) {
+    pub fn insert(&mut self, shelf: Shelf, message: Box<Message>) {
         if message.stored {
             self.stored += usize::from(wants_worker(shelf));
         } else {
@@ -92,7 +92,7 @@ impl Shelves {
         self.topic_mut(shelf).insert(message);
     }
 
-    pub fn remove(&mut self, shelf: Shelf, ticket: Ticket) -> Option<Message> {
+    pub fn remove(&mut self, shelf: Shelf, ticket: Ticket) -> Option<Box<Message>> {
         let message = self.topic_mut(shelf).remove(ticket)?;
         if message.stored {
             self.stored -= usize::from(wants_worker(shelf));

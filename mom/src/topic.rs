@@ -14,7 +14,7 @@ const PACE_SAMPLES: std::ops::Range<u32> = 8..256;
 #[derive(Debug)]
 pub(crate) struct Topic {
     order: Order,
-    /// Boxed, as the tree shifts its values at every removal from the front.
+    /// Boxed, as a message is large, and moves several times on its way to a worker.
     messages: BTreeMap<Ticket, Box<Message>>,
     /// Only under [`Order::Deadline`].
     by_due: BTreeSet<(Instant, Ticket)>,
@@ -35,18 +35,18 @@ impl Topic {
         }
     }
 
-    pub fn insert(&mut self, message: Message) {
+    pub fn insert(&mut self, message: Box<Message>) {
         if self.order == Order::Deadline {
             self.by_due.insert((message.due, message.ticket));
         }
-        self.messages.insert(message.ticket, message.into());
+        self.messages.insert(message.ticket, message);
     }
 
-    pub fn remove(&mut self, ticket: Ticket) -> Option<Message> {
+    pub fn remove(&mut self, ticket: Ticket) -> Option<Box<Message>> {
         let message = self.messages.remove(&ticket)?;
         self.by_due.remove(&(message.due, ticket));
         self.pace = self.pace.filter(|_| !self.messages.is_empty());
-        Some(*message)
+        Some(message)
     }
 
     pub fn len(&self) -> usize {

@@ -3,9 +3,8 @@
 use bytes::Bytes;
 use tactus_engine::Outcome;
 use tactus_model::{Plan, RunId};
-use tactus_mom::Event;
 use tactus_mom::backend::{Receipt, Stored};
-use tactus_trigger::lend;
+use tactus_mom::{Event, lend};
 use tokio::sync::oneshot;
 
 pub(crate) struct Caller {

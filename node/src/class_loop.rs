@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{io, net, thread};
 
 use tactus_host::{Heirs, Linger, Schedule};
-use tactus_model::{Limits, Member};
+use tactus_model::{Limits, Member, NodeFile, Role};
 use tactus_mom::Share;
 use tactus_mom::backend::Backend;
 use tactus_trigger::Versions;
@@ -19,7 +19,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::deployment::{Assignment, Deployment};
-use crate::feeder::Feeder;
+use crate::exchange::{Exchange, Wiring};
+use crate::feeder::feed_unless_draining;
 
 /// How long a connection may be without a request.
 const IDLE: Duration = Duration::from_secs(600);
@@ -51,6 +52,12 @@ struct Inside {
     routes: Rc<Routes<Deployment>>,
     hosted: HashMap<u64, Result<Rc<Deployment>, String>>,
     commons: Commons,
+    exchange: Rc<Exchange>,
+    /// The node's name, and whether it takes stored runs.
+    node: String,
+    is_trigger: bool,
+    /// Whether its versions may retire without waiting for other nodes.
+    is_stopping: bool,
     /// By workflow, for those that are served here.
     feeders: HashMap<String, JoinHandle<()>>,
     /// Dropping the sender stops it.
@@ -67,7 +74,7 @@ pub(crate) struct ClassLoop {
 
 impl ClassLoop {
     /// Configure it before anything else.
-    pub async fn start(name: String, commons: Commons) -> io::Result<Self> {
+    pub async fn start(name: String, commons: Commons, file: NodeFile) -> io::Result<Self> {
         let (mailbox, inbox) = http::mailbox();
         let (commands, mut received) = mpsc::unbounded_channel::<Command>();
         let (failed, failure) = oneshot::channel();
@@ -80,6 +87,10 @@ impl ClassLoop {
                 connections,
                 routes,
                 hosted,
+                exchange: Exchange::start(commons.members.subscribe()),
+                node: file.name.unwrap_or_default(),
+                is_trigger: file.roles.contains(&Role::Trigger),
+                is_stopping: false,
                 commons,
                 feeders,
                 server: None,
@@ -122,9 +133,10 @@ impl ClassLoop {
     pub fn host(&self, id: u64, assignment: Assignment) {
         self.tell(move |inside| {
             let linger = Linger::under(inside.schedule.as_ref().expect("the loop was configured"));
-            inside
-                .hosted
-                .insert(id, Deployment::start(assignment, &inside.share, linger).map(Rc::new));
+            inside.hosted.insert(
+                id,
+                Deployment::start(assignment, &inside.share, &inside.exchange, linger).map(Rc::new),
+            );
         });
     }
 
@@ -132,9 +144,11 @@ impl ClassLoop {
     /// whose body is slow does not hold it for long.
     pub fn release(&self, id: u64, hurried: bool) {
         self.tell(move |inside| {
-            if let Some(Ok(deployment)) = inside.hosted.remove(&id)
-                && hurried
-            {
+            let Some(Ok(deployment)) = inside.hosted.remove(&id) else { return };
+            if hurried || inside.is_stopping || inside.commons.members.borrow().len() < 2 {
+                deployment.set_lingers(false);
+            }
+            if hurried {
                 spawn_local(deployment.retire_soon());
             }
         });
@@ -158,8 +172,18 @@ impl ClassLoop {
             };
             let old_feeder = inside.feeders.remove(&name).inspect(JoinHandle::abort);
             if let Some(Route::Here(versions)) = &route {
-                let feeder = Feeder::new(versions.clone(), inside.commons.backend.subscribe(&name));
-                inside.feeders.insert(name.clone(), spawn_local(feeder.run()));
+                versions.all().for_each(|version| version.set_lingers(!inside.is_stopping));
+                if inside.is_trigger {
+                    let (backend, members) =
+                        (inside.commons.backend.clone(), inside.commons.members.subscribe());
+                    let feed = feed_unless_draining(
+                        versions.clone(),
+                        backend,
+                        members,
+                        inside.node.clone(),
+                    );
+                    inside.feeders.insert(name.clone(), spawn_local(feed));
+                }
             }
             inside.routes.set(name, route, credential);
             old_feeder
@@ -185,6 +209,24 @@ impl ClassLoop {
             Ok(())
         })
         .await
+    }
+
+    /// Gives it its channel to other nodes, before it hosts any version.
+    pub async fn wire(&self, wiring: Wiring) -> io::Result<()> {
+        self.ask(move |inside| inside.exchange.open(wiring)).await
+    }
+
+    /// From now on, no version that retires waits for other nodes.
+    pub fn stop_lingering(&self) {
+        self.tell(|inside| {
+            inside.is_stopping = true;
+            inside.exchange.stop_lingering();
+        });
+    }
+
+    /// Tells the other nodes that this one is gone.
+    pub async fn hang_up(&self) {
+        self.ask(|inside| inside.exchange.close()).await;
     }
 
     /// Stops accepting at once. The future ends when the requests in progress have been answered.

@@ -13,11 +13,13 @@ use tactus_model::{Cause, Failure, Plan, RunId, Timestamp};
 use tactus_mom::backend::Handout;
 use tactus_mom::{Admission, Broker, Keys, Share};
 use tactus_pool::{Health, Pools, Site};
+use tactus_relay::{Backend, Identity};
 use tactus_telemetry::Counters;
 use tactus_trigger::Workflow;
 use tokio::sync::{oneshot, watch};
 
 use crate::caller::{Caller, Way};
+use crate::exchange::Exchange;
 use crate::journal::Journal;
 use crate::pump::{Pump, State};
 
@@ -28,6 +30,9 @@ const LAST_CALL: Duration = Duration::from_secs(1);
 pub(crate) struct Assignment {
     pub site: Arc<Site>,
     pub version: u64,
+    pub identity: Identity,
+    /// The one that `via` names.
+    pub backend: Option<Backend>,
     pub keys: Keys,
     pub counters: Arc<Counters>,
     pub journal: Journal,
@@ -46,8 +51,14 @@ pub(crate) struct Deployment {
 
 impl Deployment {
     /// Starts its workers. Call it on the loop.
-    pub fn start(assignment: Assignment, share: &Share, linger: Linger) -> Result<Self, String> {
-        let Assignment { site, version, keys, counters, journal, health } = assignment;
+    pub fn start(
+        assignment: Assignment,
+        share: &Share,
+        exchange: &Exchange,
+        linger: Linger,
+    ) -> Result<Self, String> {
+        let Assignment { site, version, identity, backend, keys, counters, journal, health } =
+            assignment;
         let (plan, reserve, first) = (
             site.plan.clone(),
             site.postings.iter().any(|posting| posting.realtime),
@@ -69,16 +80,23 @@ impl Deployment {
         }
         let engine = Engine::new(plan.clone(), counters.clone());
         let broker = Broker::new(plan.clone(), share, keys);
+        let id = identity.id;
+        let relay = exchange.relay(identity, backend, &admission).map(Box::new);
         let state = Rc::new(RefCell::new(State {
             engine,
             broker,
             pools,
+            relay,
+            lingers: false,
             reports: Vec::new(),
             retired: false,
             refusing: false,
             sleeping: None,
             feeder: None,
         }));
+        if state.borrow().relay.is_some() {
+            exchange.register(id, &state);
+        }
         let pump = Pump {
             version,
             plan: plan.clone(),
@@ -88,9 +106,15 @@ impl Deployment {
             journal,
             health,
             next_trim: None,
+            emptied: None,
         };
         tokio::task::spawn_local(pump.run(state.clone(), linger));
         Ok(Self { plan, admission, state: Rc::downgrade(&state) })
+    }
+
+    /// Says whether, once it retires, other nodes may still have runs of it.
+    pub fn set_lingers(&self, lingers: bool) {
+        self.with_state(|state| state.lingers = lingers);
     }
 
     /// Retires it after a moment, whoever still holds it.

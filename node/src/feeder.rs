@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
 use tactus_engine::Submission;
-use tactus_model::{Failure, Problem, attributes, show_size};
-use tactus_mom::backend::{Handout, Stored, Subscription};
+use tactus_model::{Failure, Member, Problem, attributes, show_size};
+use tactus_mom::backend::{Backend, Handout, Stored, Subscription};
 use tactus_mom::{Admission, Event, Key};
 use tactus_trigger::{Versions, Workflow};
+use tokio::sync::watch;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
@@ -20,20 +22,40 @@ const PAUSE: Duration = Duration::from_millis(5);
 /// How much of a body to copy before the loop serves something else.
 const CHUNK: usize = 256 << 10;
 
+/// Feeds `versions` while the node called `node` is not draining, until the backend closes.
+pub(crate) fn feed_unless_draining(
+    versions: Rc<Versions<Deployment>>,
+    backend: Arc<dyn Backend>,
+    mut members: watch::Receiver<Arc<[Member]>>,
+    node: String,
+) -> impl Future<Output = ()> {
+    let is_draining = move |all: &[Member]| all.iter().any(|one| one.name == node && one.draining);
+    let subscribe = move || {
+        let subscription = backend.subscribe(&versions.stable().plan().name);
+        Feeder { versions: versions.clone(), ahead: VecDeque::new(), subscription }
+    };
+    // At once, so that it has its place before whatever the reconciler does next.
+    let mut first = (!is_draining(&members.borrow())).then(&subscribe);
+    async move {
+        while members.wait_for(|all| !is_draining(all)).await.is_ok() {
+            tokio::select! {
+                () = first.take().unwrap_or_else(&subscribe).run() => return,
+                _ = members.wait_for(|all| is_draining(all)) => {}
+            }
+        }
+    }
+}
+
 /// Dropping it gives back every run that has not begun, before the next subscriber gets any.
-pub(crate) struct Feeder {
+struct Feeder {
     versions: Rc<Versions<Deployment>>,
     ahead: VecDeque<Handout>,
     subscription: Box<dyn Subscription>,
 }
 
 impl Feeder {
-    pub fn new(versions: Rc<Versions<Deployment>>, subscription: Box<dyn Subscription>) -> Self {
-        Self { versions, ahead: VecDeque::new(), subscription }
-    }
-
     /// Until the backend closes.
-    pub async fn run(mut self) {
+    async fn run(mut self) {
         while let Ok(handouts) = self.subscription.next().await {
             self.ahead = handouts.into();
             while let Some(handout) = self.ahead.pop_front() {

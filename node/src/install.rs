@@ -13,6 +13,7 @@ use tactus_host::{Host, Schedule};
 use tactus_model::{Digest, Function, Grants, Plan, Requirement, Secrets, Stage, StageId};
 use tactus_mom::Keys;
 use tactus_pool::{Health, Launcher, Site};
+use tactus_relay::Identity;
 use tactus_sandbox::{Walls, Warden};
 use tactus_telemetry::Counters;
 use tactus_trigger::http::Credential;
@@ -20,6 +21,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
+use crate::backends::Backends;
 use crate::class_loop::ClassLoop;
 use crate::confinement::{Confinement, check_grants, search_path};
 use crate::deployment::Assignment;
@@ -35,6 +37,7 @@ pub(crate) struct Installer {
     artifacts: Artifacts,
     launcher: Launcher,
     warden: Warden,
+    backends: Backends,
     host: Host,
     pub walls: Walls,
     node_file: Option<PathBuf>,
@@ -86,6 +89,7 @@ impl Installer {
             artifacts,
             launcher,
             warden: Warden::start()?,
+            backends: Backends::default(),
             host,
             walls,
             node_file: config.node_file.clone(),
@@ -129,9 +133,19 @@ impl Installer {
     ) -> Result<Installed, String> {
         let (setting, postings) = (self.setting(deployed, roster)?, roster.postings(deployed)?);
         let Deployed { version, plan } = deployed.clone();
+        let hosted = roster.hosted(deployed);
+        let backend =
+            self.backends.of(&plan, &roster.file, &self.home).map_err(|why| format!("{why:#}"))?;
         if trial == Trial::Run {
-            check_grants(&setting.grants, &plan.name)?;
+            check_placement(&plan, &hosted, roster)?;
+            if hosted.contains(&true) {
+                check_grants(&setting.grants, &plan.name)?;
+            }
+            if let Some(backend) = &backend {
+                backend.prepare().await?;
+            }
         }
+        let identity = Identity::new(plan.clone(), version.clone(), roster.member());
         let class = &roster.classes[&plan.class.value];
         let id = self.installs.fetch_add(1, Relaxed);
         let folder = self.home.run().join(format!("{}.{id}", plan.name));
@@ -152,7 +166,7 @@ impl Installer {
         });
 
         let (state, lock, cache) =
-            (self.home.state(&plan.name), self.home.lock(&plan.name), self.code(deployed));
+            (self.home.state(&plan.name), self.home.lock(&plan.name), self.code(deployed, &hosted));
         let code: BTreeMap<_, _> =
             cache.keys().map(|&id| (id, folder.join(format!("code-{id}")))).collect();
         let (artifacts, files, its_plan) =
@@ -178,6 +192,7 @@ impl Installer {
             scratch: folder.join("scratch"),
             state,
             postings,
+            hosted,
             sandboxes,
             secrets: setting.secrets.clone(),
             search: search_path(),
@@ -206,6 +221,8 @@ impl Installer {
             Assignment {
                 site,
                 version: deployed.version.number,
+                identity,
+                backend,
                 keys,
                 counters: counters.clone(),
                 journal,
@@ -243,11 +260,12 @@ impl Installer {
     }
 
     fn confinement(&self, plan: &Plan, roster: &Roster, own: Vec<PathBuf>) -> Confinement {
-        let key = roster.file.tls.as_ref().map(|tls| tls.key.clone());
+        let keys: Vec<_> = roster.file.clone().files().map(|path| Some(path.clone())).collect();
         Confinement {
             walls: self.walls,
-            private: [Some(self.home.path().into()), self.node_file.clone(), key]
+            private: [Some(self.home.path().into()), self.node_file.clone()]
                 .into_iter()
+                .chain(keys)
                 .flatten()
                 .collect(),
             grants: roster.grants(&plan.name),
@@ -259,14 +277,32 @@ impl Installer {
     }
 
     /// Where each WASM stage's machine code is cached: under the digest of its module.
-    fn code(&self, Deployed { version, plan }: &Deployed) -> BTreeMap<StageId, PathBuf> {
+    fn code(
+        &self,
+        Deployed { version, plan }: &Deployed,
+        hosted: &[bool],
+    ) -> BTreeMap<StageId, PathBuf> {
         let code = |(id, stage): (StageId, &Stage)| {
             let Function::Wasm(path) = &stage.function.value else { return None };
             let digest = &version.bundle.file(path)?.digest;
             Some((id, self.home.cache(&plan.name).join(digest.to_string())))
         };
-        plan.stages.iter().enumerate().filter_map(code).collect()
+        plan.stages
+            .iter()
+            .enumerate()
+            .filter(|(_, stage)| hosted[stage.segment])
+            .filter_map(code)
+            .collect()
     }
+}
+
+/// In a cluster that is the controller's to check, as it knows the other nodes.
+fn check_placement(plan: &Plan, hosted: &[bool], roster: &Roster) -> Result<(), String> {
+    let stranger = plan.stages.iter().find(|stage| !hosted[stage.segment]);
+    stranger.filter(|_| roster.file.cluster.is_none()).map_or(Ok(()), |stage| {
+        let name = &stage.name;
+        Err(format!("stage `{name}`: this node lacks the labels of its `on`, and is in no cluster"))
+    })
 }
 
 impl Installed {

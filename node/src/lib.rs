@@ -1,10 +1,13 @@
 //! A node: the controller on the main thread, a loop for each class on a thread of its own, and
 //! the reconciler that keeps those loops serving what the catalogue says.
 
+mod backends;
 mod caller;
+mod channels;
 mod class_loop;
 mod confinement;
 mod deployment;
+mod exchange;
 mod feeder;
 mod hints;
 mod home;

@@ -17,27 +17,30 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::routing::any;
 use hyper_util::service::TowerToHyperService;
-use tactus_controller::{Artifacts, Catalogue, Controller, Vault, api};
+use tactus_cluster::{Cluster, Membership};
+use tactus_controller::{Alone, Artifacts, Catalogue, Controller, Node as _, Replica, Vault, api};
 use tactus_disk::Disk;
 use tactus_host::{Heirs, Host};
-use tactus_model::{BEST_EFFORT, NodeFile, Problem, STRICT};
-
+use tactus_model::{BEST_EFFORT, NodeFile, Problem, Role, STRICT};
 use tactus_pool::Launcher;
 use tactus_trigger::http::{Certificate, Door, Mailbox};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::class_loop::Commons;
 use crate::confinement::probe_walls;
 use crate::home::Home;
 use crate::install::Installer;
 use crate::reconciler::{Books, Reconciler};
-use crate::roster::{CONTROL_CONNECTIONS, Roster, bind, read_node_file};
+use crate::roster::{CONTROL_CONNECTIONS, Roster, bind, read_key, read_node_file};
 
 /// Beyond the longest timeout, how long a drain waits for clients to take their replies.
 const DRAIN_GRACE: Duration = Duration::from_secs(5);
+
+/// How often a node that stops looks whether it still has stages of other nodes.
+const LOAD_EVERY: Duration = Duration::from_millis(10);
 
 /// So that connections which never show the token cannot keep the control port full.
 const CONTROL_PATIENCE: Duration = Duration::from_secs(5);
@@ -58,11 +61,14 @@ pub struct Config {
 }
 
 impl Config {
-    /// The node file as it is now, with the ports of the built-in classes filled in.
+    /// The node file as it is now, with the ports that the node's classes are to have.
     pub(crate) fn read(&self, host: &Host) -> Result<NodeFile> {
         let mut file = read_node_file(self.node_file.as_deref(), Some(host))?;
         for (name, address) in [(BEST_EFFORT, self.listen), (STRICT, self.strict_listen)] {
             file.classes.0.entry(name.into()).and_modify(|class| class.listen = Some(address));
+        }
+        if !file.roles.contains(&Role::Trigger) {
+            file.classes.0.values_mut().for_each(|class| class.listen = None);
         }
         ensure!(
             file.tls.is_some() || self.control.ip().to_canonical().is_loopback(),
@@ -72,9 +78,29 @@ impl Config {
     }
 }
 
+/// Refuses a node file that only a restart can apply.
+pub(crate) fn check_reload(old: &NodeFile, new: &NodeFile) -> Result<()> {
+    let changes = [
+        ("`name`", old.name != new.name && old.cluster.is_some()),
+        ("`roles`", old.roles != new.roles),
+        ("`labels`", old.labels != new.labels),
+        ("[cluster]", old.cluster != new.cluster),
+        ("[[channel]]", old.channel != new.channel),
+        ("[backend]", old.backends != new.backends),
+    ];
+    let keys: Vec<_> = changes.iter().filter(|change| change.1).map(|change| change.0).collect();
+    ensure!(
+        keys.is_empty(),
+        "a change to {} takes a restart; nothing was applied",
+        keys.join(", ")
+    );
+    Ok(())
+}
+
 /// A node that serves.
 pub struct Node {
     reconciler: Arc<Reconciler>,
+    membership: Option<Membership<Reconciler>>,
     disk: Arc<Disk>,
     helpers: JoinHandle<io::Result<Infallible>>,
     api: JoinHandle<()>,
@@ -95,6 +121,11 @@ impl Node {
         let catalogue = Catalogue::open(&home.catalogue())
             .with_context(|| format!("cannot open {}", home.catalogue().display()))?;
         let disk = Arc::new(Disk::open(home.runs())?);
+        let mut cluster = None;
+        if let Some((settings, name)) = file.cluster.as_ref().zip(file.name.as_ref()) {
+            let key = read_key(&settings.key_file)?;
+            cluster = Some((tactus_nats::connect(&settings.nats, name).await?, key));
+        }
         let commons = Commons {
             backend: disk.clone(),
             certificate: Certificate::default(),
@@ -111,7 +142,7 @@ impl Node {
         let helpers = spawn_local(helpers);
         let installer = Installer::new(&config, artifacts.clone(), launcher, host.clone(), walls)?;
         let roster = Arc::new(roster);
-        let books = Mutex::new(Books { roster: roster.clone(), workflows: Default::default() });
+        let books = Mutex::new(Books { roster: roster.clone(), ..Books::default() });
         let reconciler = Arc::new(Reconciler {
             config,
             host,
@@ -120,13 +151,21 @@ impl Node {
             control_url,
             books,
         });
-        let controller =
-            Controller::start(catalogue, artifacts, vault, commons.backend, reconciler.clone())
-                .await;
+        let replica = Replica::new(catalogue, artifacts, vault, reconciler.clone());
+        let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone());
+        let (router, membership) = match cluster {
+            Some((nats, key)) => {
+                let membership = Cluster::new(replica, nats, &key, home.cluster())?.join().await?;
+                let controller = Controller::new(membership.cluster.clone(), commons.backend);
+                (api::router(controller, home.token()?, own), Some(membership))
+            }
+            None => {
+                let alone = Alone::start(replica, home.cluster()).await;
+                (api::router(Controller::new(alone, commons.backend), home.token()?, own), None)
+            }
+        };
         roster.open(listeners).await?;
 
-        let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone());
-        let router = api::router(controller, home.token()?, own);
         let door = Door {
             listener: TcpListener::from_std(control)?,
             limit: Rc::new(Cell::new(CONTROL_CONNECTIONS)),
@@ -137,12 +176,17 @@ impl Node {
         let (stop_api, stopped) = oneshot::channel();
         let api = spawn_local(door.serve(TowerToHyperService::new(router), stopped));
         home.announce(&reconciler.control_url)?;
-        Ok(Self { reconciler, disk, helpers, api, stop_api, _lock: lock })
+        Ok(Self { reconciler, membership, disk, helpers, api, stop_api, _lock: lock })
     }
 
     /// Waits until the node cannot go on, and says why.
     pub async fn failure(&mut self) -> anyhow::Error {
-        let Err(error) = (&mut self.helpers).await.unwrap_or_else(|error| Err(error.into()));
+        let expelled = async { Some(self.membership.as_mut()?.failure().await) };
+        let helpers = tokio::select! {
+            Some(why) = expelled => return why.into(),
+            helpers = &mut self.helpers => helpers,
+        };
+        let Err(error) = helpers.unwrap_or_else(|error| Err(error.into()));
         anyhow::Error::from(error).context("cannot keep the supervisor and the watchdog running")
     }
 
@@ -151,16 +195,28 @@ impl Node {
         drop(self.stop_api);
         let roster = self.reconciler.roster();
         let closing: Vec<_> = roster.classes.values().map(|class| class.the_loop.close()).collect();
+        if let Some(membership) = &self.membership {
+            membership.begin_to_leave().await;
+        }
         let drained = async {
             for closed in closing {
                 closed.await;
             }
             let _ = self.api.await;
+            while self.membership.is_some() && self.reconciler.load() > 0 {
+                sleep(LOAD_EVERY).await;
+            }
         };
         let limit = self.reconciler.longest_timeout() + DRAIN_GRACE;
         let _ = timeout(limit, drained).await;
+        // Or a deploy could install a version behind those that retire.
+        drop(self.membership);
+        roster.classes.values().for_each(|class| class.the_loop.stop_lingering());
         // A client that stalls in mid-request keeps its version alive, but not the node.
         let _ = timeout(limit + DRAIN_GRACE, self.reconciler.retire_all()).await;
+        for class in roster.classes.values() {
+            class.the_loop.hang_up().await;
+        }
         self.disk.close().await;
     }
 }

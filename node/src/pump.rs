@@ -13,6 +13,7 @@ use tactus_host::Linger;
 use tactus_model::{Cause, Failure, Plan};
 use tactus_mom::{Admission, Broker, Milestone, Report};
 use tactus_pool::{Health, Pools, Signals, Turn};
+use tactus_relay::Relay;
 use tactus_telemetry::Counters;
 use tokio::sync::watch;
 use tokio::time::sleep_until;
@@ -30,11 +31,18 @@ const EARLY_BATCH: usize = 8;
 /// how far other keys can get ahead of one that is stuck.
 const MAX_STORED: usize = 1024;
 
+/// Beyond its timeout, how long a retired version waits for stages of other nodes' last runs.
+const LAST_VISITS: Duration = Duration::from_secs(2);
+
 /// What the handle and the pump share.
 pub(crate) struct State {
     pub engine: Engine<Caller>,
     pub broker: Broker,
     pub pools: Pools,
+    /// In a cluster, or with a backend.
+    pub relay: Option<Box<Relay>>,
+    /// Whether, once retired, it should wait for other nodes that still have runs of it.
+    pub lingers: bool,
     /// What the engine has yet to hear.
     pub reports: Vec<Report>,
     pub retired: bool,
@@ -54,6 +62,7 @@ impl State {
             let mut turn =
                 Turn { now, broker: &mut self.broker, reports: &mut self.reports, next: None };
             self.pools.deal(false, &mut turn);
+            turn.broker.end_turn();
         }
     }
 
@@ -72,6 +81,11 @@ impl State {
         self.wake();
     }
 
+    pub fn stop_lingering(&mut self) {
+        self.lingers = false;
+        self.wake();
+    }
+
     pub fn wake(&mut self) {
         self.sleeping.take().into_iter().for_each(Waker::wake);
     }
@@ -86,6 +100,8 @@ pub(crate) struct Pump {
     pub journal: Journal,
     pub health: watch::Sender<Health>,
     pub next_trim: Option<Instant>,
+    /// When it had retired, and had no run or worker left.
+    pub emptied: Option<Instant>,
 }
 
 impl Pump {
@@ -93,18 +109,19 @@ impl Pump {
         let (mut timer, shared) = (pin!(sleep_until(Instant::now().into())), Rc::downgrade(&state));
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         state.borrow().broker.set_waker(&waker);
+        state.borrow_mut().relay.iter_mut().for_each(|relay| relay.set_waker(&waker));
         loop {
             let now = Instant::now();
             let (next, stays_awake) = {
                 let state = &mut *state.borrow_mut();
-                let next = self.turn(now, state, &shared);
-                if state.retired
-                    && state.engine.is_idle()
-                    && state.pools.sizes().all(|size| size == 0)
-                {
-                    return;
+                let mut next = self.turn(now, state, &shared);
+                match self.end(now, state) {
+                    Some(end) if end <= now => return,
+                    end => next = next.into_iter().chain(end).min(),
                 }
-                let lingers = state.pools.expects_reply(now) && linger.pause(Instant::now());
+                let is_soon = state.pools.expects_reply(now)
+                    || state.relay.as_ref().is_some_and(|relay| relay.expects_answer(now));
+                let lingers = is_soon && linger.pause(Instant::now());
                 (next, lingers || !state.pools.may_sleep())
             };
             if stays_awake || next.is_some_and(|next| next <= now) {
@@ -114,7 +131,7 @@ impl Pump {
             }
             // A timer that is set too early costs one turn; moving it for each run would cost more.
             if let Some(next) =
-                next.filter(|&at| timer.is_elapsed() || at < timer.deadline().into())
+                next.filter(|&at| timer.is_elapsed() || at < timer.deadline().into_std())
             {
                 timer.as_mut().reset(next.into());
             }
@@ -132,6 +149,18 @@ impl Pump {
         }
     }
 
+    /// When it is to end, once it has retired and has nothing left.
+    fn end(&mut self, now: Instant, state: &State) -> Option<Instant> {
+        if !state.retired || !state.engine.is_idle() || state.pools.sizes().any(|size| size > 0) {
+            return None;
+        }
+        let relay = state.relay.as_ref().filter(|relay| state.lingers && relay.is_open_to_visits());
+        let Some(relay) = relay else { return Some(now) };
+        state.pools.make_way();
+        let quiet = Some(*self.emptied.get_or_insert(now)).max(relay.last_visit());
+        quiet.map(|since| since + self.plan.timeout + LAST_VISITS)
+    }
+
     /// Does all that there is to do at `now`, and returns when there will next be more.
     fn turn(
         &mut self,
@@ -139,7 +168,7 @@ impl Pump {
         state: &mut State,
         shared: &Weak<RefCell<State>>,
     ) -> Option<Instant> {
-        let State { engine, broker, pools, reports, retired, .. } = state;
+        let State { engine, broker, pools, relay, reports, retired, .. } = state;
         let mut turn = Turn { now, broker, reports, next: None };
         pools.collect(&mut self.signals, &mut turn);
         let follow = |id, caller: &Caller, milestone| follow(id, caller, milestone, shared);
@@ -150,15 +179,23 @@ impl Pump {
             }
             engine.expire(now, turn.broker, |ticket, stage, how, broker| {
                 let mut turn = Turn { now, broker, reports: turn.reports, next: None };
-                pools.stop(ticket, stage, how, &mut turn)
+                let stopped = pools.stop(ticket, stage, how, &mut turn);
+                stopped.or_else(|| relay.as_mut()?.stop(ticket, how, now))
             });
             engine.finished().for_each(|run| self.answer(run));
+            if let Some(relay) = relay {
+                relay.see_off(engine, pools, &mut turn);
+                relay.place(*retired, pools, &mut turn);
+            }
             pools.deal(*retired && engine.is_idle(), &mut turn);
+            relay.iter_mut().for_each(|relay| relay.deal(*retired, pools, &mut turn));
+            turn.broker.end_turn();
             if turn.reports.is_empty() {
                 break;
             }
         }
         engine.follow_stored(now, turn.broker, follow);
+        relay.iter_mut().for_each(|relay| relay.end_turn(pools, &mut turn));
         engine.next_expiry(turn.broker).into_iter().for_each(|time| turn.wake_at(time));
         self.counters.waiting.set(turn.broker.waiting() as u64);
         self.counters.in_progress.set(engine.in_progress() as u64);
@@ -211,7 +248,8 @@ impl Pump {
 fn follow(id: u64, caller: &Caller, milestone: Milestone, state: &Weak<RefCell<State>>) {
     let Way::Stored(receipt, _) = &caller.way else { return };
     match milestone {
-        Milestone::Handed => return receipt.set_begun(true),
+        Milestone::Handed | Milestone::Away => return receipt.set_begun(true),
+        Milestone::Back(_) => return,
         Milestone::Recalled { fresh } => return receipt.set_begun(!fresh),
         Milestone::Claimable => {}
     }

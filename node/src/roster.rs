@@ -19,6 +19,7 @@ use tactus_pool::{Posting, Seats};
 use tactus_trigger::http::{Certificate, Identity, Reach};
 use tokio::net::TcpSocket;
 
+use crate::channels::wire;
 use crate::class_loop::{ClassLoop, Commons};
 
 /// The connections that the control port may have, and the descriptors kept for it and the store.
@@ -69,6 +70,8 @@ pub(crate) struct Running {
     pub the_loop: Arc<ClassLoop>,
     /// Where a client on this machine reaches its port.
     address: Option<SocketAddr>,
+    /// Where other nodes reach it.
+    channel: Option<SocketAddr>,
     asked: Class,
     grant: Grant,
     limits: Limits,
@@ -107,9 +110,14 @@ impl Roster {
                     Some(bound)
                 }
             };
-            let the_loop = match old {
-                Some(old) => old.the_loop.clone(),
-                None => ClassLoop::start(name.clone(), commons.clone()).await?.into(),
+            let (the_loop, channel) = match old {
+                Some(old) => (old.the_loop.clone(), old.channel),
+                None => {
+                    let the_loop =
+                        ClassLoop::start(name.clone(), commons.clone(), file.clone()).await?;
+                    let channel = wire(&the_loop, name, &file).await?;
+                    (the_loop.into(), channel)
+                }
             };
             let limits = limits(asked.limits, host, file.classes.0.len())
                 .with_context(|| format!("class `{name}`"))?;
@@ -123,7 +131,7 @@ impl Roster {
             }
             classes.insert(
                 name.clone(),
-                Running { the_loop, address, asked: asked.clone(), grant, limits, seats },
+                Running { the_loop, address, channel, asked: asked.clone(), grant, limits, seats },
             );
         }
         Ok((Self { file, classes, identity, certificate: commons.certificate.clone() }, unopened))
@@ -159,6 +167,12 @@ impl Roster {
                 });
             }
         }
+    }
+
+    /// Whether this node runs each segment of a version.
+    pub fn hosted(&self, Deployed { version, plan }: &Deployed) -> Vec<bool> {
+        let node = self.member();
+        (0..plan.segments.len()).map(|segment| node.hosts(plan, version, segment)).collect()
     }
 
     /// How each segment of a version would run, or why these classes cannot run it.
@@ -208,7 +222,9 @@ impl Roster {
             roles: self.file.roles.clone(),
             labels: self.file.labels.clone(),
             architecture: std::env::consts::ARCH.into(),
-            channels: BTreeMap::new(),
+            channels: (self.classes.iter())
+                .filter_map(|(name, class)| Some((name.clone(), class.channel?)))
+                .collect(),
             draining: false,
         }
     }

@@ -75,8 +75,17 @@ pub enum Fault {
     Crash = b'c',
 }
 
+/// Where the stages run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    Together,
+    Isolated,
+    /// Over the nodes `n0` to `n2`, some beside their neighbours and some not.
+    Spread,
+}
+
 impl Graph {
-    pub fn file(&self, isolate: bool) -> String {
+    pub fn file(&self, layout: Layout) -> String {
         let mut file = format!("name = 'w'\nmax_steps = {}\n", self.max_steps);
         for (n, stage) in self.stages.iter().enumerate() {
             let module = match stage.wasm {
@@ -85,7 +94,9 @@ impl Graph {
             };
             let keys = [
                 Some(module),
-                isolate.then(|| "isolate = true".into()),
+                (layout == Layout::Isolated).then(|| "isolate = true".into()),
+                (layout == Layout::Spread)
+                    .then(|| format!("on.node = 'n{}'", (n * 2 / 3 + self.stages.len()) % 3)),
                 stage.each.then(|| "each = true".into()),
                 stage.attempts.map(|n| format!("retry = {{ attempts = {n}, backoff = '1ms' }}")),
                 stage.catch.map(|n| format!("catch = 's{n}'")),

@@ -1,12 +1,12 @@
 //! Random graphs with random failures must do what a reference interpreter does, with their stages
-//! together or isolated, and leave nothing in the arena.
+//! together, isolated or spread over three nodes, and leave nothing in the arena.
 //!
 //! Each seed is one graph. `GRAPH_SEED=7 GRAPH_CASES=1 cargo test --test graphs` runs only seed 7.
 #![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the failure")]
 
 mod generate;
 mod graph;
-#[path = "../harness/mod.rs"]
+#[path = "../cluster/harness.rs"]
 #[expect(dead_code, unused_imports, reason = "these tests need a part of it")]
 mod harness;
 mod reference;
@@ -17,8 +17,8 @@ use std::{env, iter, thread};
 use serde_json::Value;
 
 use generate::Random;
-use graph::{Input, STAGES, TRAIL};
-use harness::{Kind, Node, Reply, compile, eventually, repository, send};
+use graph::{Input, Layout, STAGES, TRAIL};
+use harness::{Cluster, Kind, Node, Reply, compile, eventually, repository, send};
 use reference::{Cause, Expected, Failure, interpret};
 
 const CASES: u64 = 80;
@@ -36,15 +36,28 @@ const FEATURES: &str = "output, dropped, several failures possible, MaxSteps, Er
     caught crash, caught rule, catch names the join, libraries together, modules together, \
     both kinds together";
 
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+#[test]
+fn so_do_those_whose_stages_are_on_several_nodes() {
+    let cluster = Cluster::start(&[""; 3]);
+    build_handlers(&cluster[0]);
+    let first = setting("GRAPH_SEED", 0);
+    for seed in first..first + setting("GRAPH_CASES", CASES / 3) {
+        check_graph(&cluster.nodes, seed, &[Layout::Spread]);
+    }
+}
+
 #[test]
 fn random_graphs_do_what_the_reference_does() {
-    let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let (first, cases) = (setting("GRAPH_SEED", 0), setting("GRAPH_CASES", CASES));
-    let node = Node::start();
-    build_handlers(&node);
+    let nodes = [Node::start()];
+    build_handlers(&nodes[0]);
     let mut reached = BTreeMap::<String, usize>::new();
     for seed in first..first + cases {
-        for feature in check_graph(&node, seed) {
+        for feature in check_graph(&nodes, seed, &[Layout::Together, Layout::Isolated]) {
             *reached.entry(feature).or_default() += 1;
         }
     }
@@ -74,7 +87,8 @@ impl Drop for Context {
 }
 
 /// Returns the features that it reached.
-fn check_graph(node: &Node, seed: u64) -> Vec<String> {
+fn check_graph(nodes: &[Node], seed: u64, layouts: &[Layout]) -> Vec<String> {
+    let node = &nodes[0];
     let mut random = Random(seed);
     let graph = generate::graph(&mut random);
     let inputs = iter::repeat_with(|| generate::input(&mut random, &graph));
@@ -87,8 +101,8 @@ fn check_graph(node: &Node, seed: u64) -> Vec<String> {
     let runs: Vec<_> = (0..INPUTS).map(choose).collect();
     let mut reached: Vec<_> = runs.iter().flat_map(|(expected, _)| features(expected)).collect();
 
-    for isolate in [false, true] {
-        let file = graph.file(isolate);
+    for &layout in layouts {
+        let file = graph.file(layout);
         let _context = Context(format!("GRAPH_SEED={seed} GRAPH_CASES=1\n\n{file}"));
         node.write("workflow.toml", file);
         node.cli(&["deploy", "."]).ok();
@@ -97,14 +111,14 @@ fn check_graph(node: &Node, seed: u64) -> Vec<String> {
                 scope.spawn(|| {
                     share
                         .iter()
-                        .for_each(|(expected, input)| check_run(node, input, expected, false));
-                    check_run(node, &share[0].1, &share[0].0, true);
+                        .for_each(|(expected, input)| check_run(nodes, input, expected, false));
+                    check_run(nodes, &share[0].1, &share[0].0, true);
                 });
             }
         });
         eventually("the arena is empty", || node.describe()["runs"]["bytes_held"] == 0);
         let shared = sharing(&node.describe());
-        assert!(!isolate || shared.is_empty(), "isolated stages share a segment");
+        assert!(layout != Layout::Isolated || shared.is_empty(), "isolated stages share a segment");
         reached.extend(shared);
     }
     reached
@@ -136,7 +150,8 @@ fn sharing(described: &Value) -> Vec<String> {
     stages.filter(|stages| stages.len() > 1).map(kinds).collect()
 }
 
-fn check_run(node: &Node, input: &Input, expected: &Expected, stored: bool) {
+fn check_run(nodes: &[Node], input: &Input, expected: &Expected, stored: bool) {
+    let node = &nodes[0];
     let (path, body) = (format!("?{}", input.query()), &input.body[..]);
     let _context =
         Context(format!("input: {path} with '{}', async: {stored}", body.escape_ascii()));
@@ -162,7 +177,7 @@ fn check_run(node: &Node, input: &Input, expected: &Expected, stored: bool) {
             problem["run"].as_str().unwrap().into()
         }
     };
-    check_calls(&node.state(&run), expected);
+    check_calls(&nodes.iter().map(|node| node.state(&run)).collect::<String>(), expected);
 }
 
 fn run_async(node: &Node, path: &str, body: &[u8]) -> Reply {

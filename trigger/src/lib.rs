@@ -2,14 +2,12 @@
 //! through [`Workflow::submit`].
 
 pub mod http;
-mod loan;
 mod versions;
 
 use tactus_engine::{Outcome, Submission};
 use tactus_model::{Failure, Plan, RunId};
 use tactus_mom::Admission;
 
-pub use loan::lend;
 pub use versions::Versions;
 
 /// One version of a workflow, on the loop that owns it. It lasts for as long as it is held.

@@ -1,9 +1,11 @@
 //! An event's way through the graph. Workers and the engine both steer by this.
 
+use serde::{Deserialize, Serialize};
+
 use crate::plan::{Next, Plan, StageId};
 
 /// What a worker is to do with an event, at the stage that it was sent to.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Task {
     /// Run the stage, and go on.
     #[default]
@@ -17,7 +19,7 @@ pub enum Task {
 }
 
 /// Where an event is. By default, at the start of its run.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Course {
     /// The stage that it is at.
     pub stage: StageId,

@@ -1,13 +1,14 @@
 //! Why a run has no output.
 
 use http::StatusCode;
+use serde::{Deserialize, Serialize};
 
 use crate::plan::{Plan, StageId};
 use crate::problem::Problem;
 use crate::run::RunId;
 
 /// The kinds of failure that a caller can tell apart.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     /// There was no room or no time for the run. Nothing of it was executed, unless a stage is named.
     Busy {
@@ -35,7 +36,7 @@ impl Cause {
 }
 
 /// A run that ended badly.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     /// Its kind.
     pub cause: Cause,

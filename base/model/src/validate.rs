@@ -14,7 +14,7 @@ use crate::file::{RetryTable, StageTable, WorkflowFile};
 use crate::graph::{Exits, wire};
 use crate::mistake::Mistake;
 use crate::plan::{Function, Library, Located, Plan, Retry, Stage};
-use crate::queue::{Order, Queue, Terms};
+use crate::queue::{Delivery, Order, Queue, Terms};
 use crate::quota::{Quota, SECRET_NAMES, is_secret_name};
 use crate::units::{Size, Time, show_size};
 
@@ -80,6 +80,10 @@ impl Plan {
         {
             let cause = "a singleton has exactly one worker, which never idles";
             return Err(Mistake::new(singleton.span(), cause, "remove `warm`"));
+        }
+        if let Some(via) = file.via.as_ref().filter(|_| file.delivery == Delivery::AtMostOnce) {
+            let cause = "a backend hands an event out again, which at-most-once delivery forbids";
+            return Err(Mistake::new(via.span(), cause, "remove `via` or `delivery`"));
         }
         let by_default = if file.deadline.is_some() { Order::Deadline } else { Order::Fifo };
         Ok(Self {

@@ -13,14 +13,14 @@ use tactus_shm::{Block, Buffer};
 use crate::site::Site;
 
 pub(crate) struct Lease {
-    pub message: Message,
+    pub message: Box<Message>,
     /// Spares, then grants.
     extra: Vec<Option<Buffer>>,
 }
 
 impl Lease {
     /// With up to two spare buffers for outputs.
-    pub fn new(message: Message, spares: impl Iterator<Item = Buffer>) -> Self {
+    pub fn new(message: Box<Message>, spares: impl Iterator<Item = Buffer>) -> Self {
         Self { message, extra: spares.take(2).map(Some).collect() }
     }
 
@@ -49,7 +49,7 @@ impl Lease {
 
     /// Keeps the buffers that the worker named, and frees the rest.
     pub fn settle(mut self, done: &Done, site: &Site, began: Instant, now: Instant) -> Report {
-        let (&Done { stage, steps, .. }, Message { ticket, since, .. }) = (done, &self.message);
+        let (&Done { stage, steps, .. }, Message { ticket, since, .. }) = (done, &*self.message);
         let (ticket, since) = (*ticket, *since);
         self.message.event.queued += began - since;
         let (table, is_input) = match done.outcome {
@@ -111,7 +111,7 @@ impl Lease {
         third: Option<Part>,
         input_at: Option<u32>,
     ) -> Option<(Event, Option<Buffer>)> {
-        let Message { course, event, .. } = self.message;
+        let Message { course, event, .. } = *self.message;
         let (mut own, mut extra) = ([Some(event.attributes), Some(event.body)], self.extra);
         let mut claim = |part: Part| {
             own.iter_mut().chain(&mut extra).nth(part.block)?.take()?.with_len(part.len)
@@ -123,7 +123,7 @@ impl Lease {
 }
 
 /// For a message that no worker has begun, and none can. It names another `stage` if that is to blame.
-pub(crate) fn refuse(message: Message, stage: Option<StageId>, cause: Cause, why: &str) -> Report {
+pub fn refuse(message: Message, stage: Option<StageId>, cause: Cause, why: &str) -> Report {
     let Message { ticket, course, event, .. } = message;
     let failure = Failure::at(stage.unwrap_or(course.stage), cause, why);
     let input = (failure.stage == Some(course.stage)).then_some(event);

@@ -21,6 +21,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use tokio::io::{Interest, unix::AsyncFd};
 
 pub use launcher::Launcher;
+pub use lease::refuse;
 pub use pool::Health;
 pub use pools::{Pools, Signals, Turn};
 pub use seats::Seats;

@@ -96,8 +96,7 @@ impl Pool {
             while has_room(&self.workers[free], turn)
                 && let Some(message) = turn.broker.take(segment, turn.now)
             {
-                let key = message.place.as_ref().map(|place| place.key);
-                let index = key.map_or(free, |key| self.owner(key, free, context, turn));
+                let index = message.key.map_or(free, |key| self.owner(key, free, context, turn));
                 let worker = &mut self.workers[index];
                 if index == free || has_room(worker, turn) {
                     worker.post(message, context, &self.usage, turn);
@@ -294,7 +293,7 @@ impl Pool {
     ) {
         let helpless = self.count(Phase::Ready) == 0;
         while helpless && let Some(message) = turn.broker.take_awaited(self.segment) {
-            turn.reports.push(refuse(message, stage, Cause::Unavailable, why));
+            turn.reports.push(refuse(*message, stage, Cause::Unavailable, why));
         }
         if helpless || self.health == Health::Starting {
             let stage =
@@ -316,7 +315,7 @@ impl Pool {
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
 
-    fn count(&self, phase: Phase) -> usize {
+    pub fn count(&self, phase: Phase) -> usize {
         self.workers.iter().filter(|worker| worker.phase == phase).count()
     }
 }

@@ -131,8 +131,11 @@ impl Pools {
             health_changed: Cell::new(true),
             started: Cell::new(0),
         };
-        let pools =
-            segments.map(|segment| Pool::new(segment, health.clone(), Instant::now())).collect();
+        let pool = |segment: usize| {
+            let health = if context.site.hosted[segment] { health } else { &Health::Serving };
+            Pool::new(segment, health.clone(), Instant::now())
+        };
+        let pools = segments.map(pool).collect();
         Ok((Self { context, pools }, signals))
     }
 
@@ -155,11 +158,11 @@ impl Pools {
     /// Hands the backlog to the workers, and starts and stops workers to suit it. With `retire`,
     /// it stops them all.
     pub fn deal(&mut self, retire: bool, turn: &mut Turn) {
-        for pool in &mut self.pools {
+        let pools = self.pools.iter_mut().zip(&self.context.site.hosted);
+        for (pool, _) in pools.filter(|(_, is_hosted)| **is_hosted) {
             pool.deal(&self.context, turn);
             pool.resize(retire, &self.context, turn);
         }
-        turn.broker.end_turn();
     }
 
     /// Takes a message that was sent to `stage` away from its worker. If the worker has begun it,
@@ -189,10 +192,39 @@ impl Pools {
         })
     }
 
-    /// The worst of the pools' health, if any has changed since the last call.
+    /// The worst of the pools' health.
+    pub fn health(&self) -> Health {
+        self.pools.iter().map(|pool| &pool.health).max().cloned().unwrap_or(Health::Serving)
+    }
+
+    /// That, if any has changed since the last call.
     pub fn new_health(&self) -> Option<Health> {
-        let worst = || self.pools.iter().map(|pool| &pool.health).max().cloned();
-        self.context.health_changed.take().then(worst)?
+        self.context.health_changed.take().then(|| self.health())
+    }
+
+    /// Why a segment's workers cannot start, if they cannot.
+    pub fn fault(&self, segment: usize) -> Option<&str> {
+        let Health::Failing(why) = &self.pools[segment].health else { return None };
+        Some(why)
+    }
+
+    /// How many of a segment's workers can take jobs.
+    pub fn ready(&self, segment: usize) -> usize {
+        self.pools[segment].count(Phase::Ready)
+    }
+
+    /// Whether a segment has a worker at work for each core, or all that it may have, or can start none.
+    pub fn is_saturated(&self, segment: usize) -> bool {
+        let (site, workers) = (&self.context.site, &self.pools[segment].workers);
+        let most = site.postings[segment].schedule.cores().min(site.plan.max_workers(segment));
+        workers.iter().filter(|worker| worker.is_busy()).count() >= most
+            || self.fault(segment).is_some()
+    }
+
+    /// Lets a singleton start while this version, which has no worker, is still about.
+    pub fn make_way(&self) {
+        // At worst the singleton waits until this version has gone.
+        let _ = self.context.site.lock.unlock();
     }
 
     /// The CPU time of all their workers, and of all that those started.

@@ -30,6 +30,8 @@ pub struct Site {
     pub scratch: PathBuf,
     /// `$TACTUS_STATE`.
     pub state: PathBuf,
+    /// Whether each segment runs on this node at all.
+    pub hosted: Vec<bool>,
     /// How the workers of each segment run.
     pub postings: Vec<Posting>,
     /// What the workers of each segment may reach.

@@ -223,7 +223,13 @@ impl Worker {
     }
 
     /// Hands it a job. It may be asleep: [`wake`](Self::wake) it after the last.
-    pub fn post(&mut self, message: Message, context: &Context, usage: &Usage, turn: &mut Turn) {
+    pub fn post(
+        &mut self,
+        message: Box<Message>,
+        context: &Context,
+        usage: &Usage,
+        turn: &mut Turn,
+    ) {
         if message.unclaimed {
             self.reserved.push_back(message.ticket);
             return turn.broker.reserve(message);
@@ -355,7 +361,7 @@ impl Worker {
             let failure = Failure::at(stage, cause, &why);
             turn.reports.extend(leases.next().map(|lease| lease.salvage(failure, checkpoint)));
         }
-        turn.reports.extend(leases.map(|lease| refuse(lease.message, None, cause, &why)));
+        turn.reports.extend(leases.map(|lease| refuse(*lease.message, None, cause, &why)));
     }
 
     /// Enforces the limits on its time, and asks for a turn when the next may be reached.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::thread::sched_getcpu;
 use rustix::time::{ClockId, clock_gettime};
 use tactus_model::StageId;
-use tactus_shm::{Atomics, Bell, Block, Ring};
+use tactus_shm::{Atomics, Bell, Block, Line, Ring};
 
 use crate::words::{Checkpoint, Job, Reply};
 
@@ -32,12 +32,12 @@ pub struct Link {
     /// Armed by the node, which sleeps in `epoll`: ring it by writing to the node's `eventfd`.
     pub node_bell: Bell,
     /// The running stage and when it began, in one word so that they agree; or zero.
-    progress: AtomicU64,
+    progress: Line<AtomicU64>,
     /// The worker writes the one that `progress` does not name, so that it may die at any moment.
     checkpoints: [[AtomicU64; 3]; 2],
     dismissed: AtomicU64,
     /// The core on which the node last posted a job.
-    node_core: AtomicU64,
+    node_core: Line<AtomicU64>,
 }
 
 #[expect(unsafe_code, reason = "to place the struct in shared memory")]
@@ -58,7 +58,10 @@ impl Link {
     /// Offers a job. It fails only if the worker has broken the ring.
     #[must_use]
     pub fn post(&self, job: Job) -> bool {
-        self.node_core.store(sched_getcpu() as u64, Relaxed);
+        // A store would take the line from a worker that is reading it.
+        if !self.shares_core_with_node() {
+            self.node_core.0.store(sched_getcpu() as u64, Relaxed);
+        }
         self.jobs.push(job.to_words())
     }
 
@@ -85,7 +88,7 @@ impl Link {
 
     /// The stage that the worker says it is in.
     pub fn progress(&self) -> Option<Progress> {
-        let word = self.progress.load(Relaxed);
+        let word = self.progress.0.load(Relaxed);
         (word != 0).then(|| Progress {
             stage: (word & ((1 << STAGE_BITS) - 1)) as usize,
             elapsed: since_boot().saturating_sub(Duration::from_micros(word >> LOW_BITS)),
@@ -95,7 +98,7 @@ impl Link {
     /// What a worker that has died said of the stage that it was in, if that stage is guarded.
     pub fn checkpoint(&self) -> Checkpoint {
         // Pairs with the store in `enter`.
-        let slot = &self.checkpoints[(self.progress.load(Acquire) >> STAGE_BITS & 1) as usize];
+        let slot = &self.checkpoints[(self.progress.0.load(Acquire) >> STAGE_BITS & 1) as usize];
         Checkpoint::from_words(slot.each_ref().map(|word| word.load(Relaxed)))
     }
 
@@ -115,7 +118,7 @@ impl Link {
 
     /// Whether the caller is on the core that the node was last seen on.
     pub fn shares_core_with_node(&self) -> bool {
-        self.node_core.load(Relaxed) == sched_getcpu() as u64
+        self.node_core.0.load(Relaxed) == sched_getcpu() as u64
     }
 
     /// Whether it is time to exit.
@@ -125,19 +128,19 @@ impl Link {
 
     /// Publishes that `stage` begins now, so that a crash or a timeout can name it and find its input.
     pub fn enter(&self, stage: StageId, checkpoint: Option<Checkpoint>) {
-        let slot = !self.progress.load(Relaxed) >> STAGE_BITS & 1;
+        let slot = !self.progress.0.load(Relaxed) >> STAGE_BITS & 1;
         if let Some(checkpoint) = checkpoint {
             for (word, value) in self.checkpoints[slot as usize].iter().zip(checkpoint.to_words()) {
                 word.store(value, Relaxed);
             }
         }
         let began = (since_boot().as_micros() as u64) << LOW_BITS;
-        self.progress.store(began | slot << STAGE_BITS | stage as u64, Release);
+        self.progress.0.store(began | slot << STAGE_BITS | stage as u64, Release);
     }
 
     /// Publishes that no stage is running.
     pub fn leave(&self) {
-        self.progress.store(0, Release);
+        self.progress.0.store(0, Release);
     }
 
     /// Answers the current job.

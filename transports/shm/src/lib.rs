@@ -17,7 +17,7 @@ pub use arena::Arena;
 pub use bell::Bell;
 pub use buffer::{Buffer, View};
 pub use mapping::{Atomics, Mapping, Shared};
-pub use ring::Ring;
+pub use ring::{Line, Ring};
 
 #[cfg(loom)]
 use loom::sync::atomic;

@@ -7,7 +7,7 @@ use crate::atomic::{AtomicU64, Ordering::*};
 
 /// Keeps what one side writes off the cache line that the other side writes.
 #[repr(C, align(64))]
-struct Line<T>(T);
+pub struct Line<T>(pub T);
 
 /// Up to `SLOTS` messages of `WORDS` words each. All zeroes is an empty ring.
 #[repr(C)]

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::{Request, Response, StatusCode};
 use tactus_model::Problem;
-
+use tactus_mom::lend;
 use tokio::sync::{mpsc, oneshot};
 
 use super::reply::Payload;
 use super::routes::{Reach, Routes};
 use super::{BoxError, Source};
-use crate::{Workflow, lend};
+use crate::Workflow;
 
 /// The requests that may wait for a loop to look at them. Senders wait beyond that.
 const DEPTH: usize = 256;

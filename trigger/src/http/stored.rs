@@ -6,10 +6,11 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 use tactus_model::{Problem, Record, RunId, Status, Timestamp};
 use tactus_mom::backend::{Backend, Intake, Stored};
+use tactus_mom::lend;
 
 use super::reply::{self, Payload};
 use super::{Source, request};
-use crate::{Workflow, lend};
+use crate::Workflow;
 
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 const APPLIED: HeaderName = HeaderName::from_static("preference-applied");

@@ -1,11 +1,14 @@
 //! A workflow's topics, and the rules for who may enter and leave them.
 
+mod remote;
+
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use self::remote::Diversion;
 use tactus_model::{Failure, Full, Order, Plan, StageId, show_size, show_time};
 
 use crate::keys::{Calls, Key, Keys, Place};
@@ -42,6 +45,7 @@ pub struct Broker {
     next_token: Option<Instant>,
     /// What the engine has yet to hear of stored runs.
     news: Vec<(u64, Milestone)>,
+    diversion: Diversion,
 }
 
 /// How far a stored run has come.
@@ -51,6 +55,10 @@ pub enum Milestone {
     Claimable,
     /// A worker has been handed one of its messages.
     Handed,
+    /// One has gone to another node, which keeps its clock.
+    Away,
+    /// That one is back, after so much time at work. It counts as handed from then.
+    Back(Duration),
     /// A worker has given one back untouched; if that is `fresh`, the run has not begun after all.
     Recalled {
         /// As in the message.
@@ -72,6 +80,7 @@ impl Broker {
             paced: VecDeque::new(),
             next_token: None,
             news: Vec::new(),
+            diversion: Diversion::default(),
             plan,
         }
     }
@@ -90,7 +99,7 @@ impl Broker {
     }
 
     /// Decides on a new run. It may return an older message that had to give way.
-    pub fn admit(&mut self, now: Instant) -> Result<Option<Message>, Failure> {
+    pub fn admit(&mut self, now: Instant) -> Result<Option<Box<Message>>, Failure> {
         self.screen(now)?;
         self.member.take_token(now)?;
         self.bucket.iter_mut().for_each(Bucket::take);
@@ -109,7 +118,11 @@ impl Broker {
 
     /// Makes room for `bytes` among the stages of `stage`'s class, if the queue's policy allows.
     /// It returns one message that had to give way, so call it until none does.
-    pub fn make_room(&mut self, stage: StageId, bytes: usize) -> Result<Option<Message>, Failure> {
+    pub fn make_room(
+        &mut self,
+        stage: StageId,
+        bytes: usize,
+    ) -> Result<Option<Box<Message>>, Failure> {
         match self.check_room(self.shelves.lane(stage), bytes) {
             Ok(()) => Ok(None),
             Err(failure) => self.evict(stage).map(Some).ok_or(failure),
@@ -117,7 +130,7 @@ impl Broker {
     }
 
     /// Removes the oldest message for the stages of `stage`'s class, if the queue's policy allows.
-    pub fn evict(&mut self, stage: StageId) -> Option<Message> {
+    pub fn evict(&mut self, stage: StageId) -> Option<Box<Message>> {
         let may = self.plan.queue.full == Full::DropOldest;
         let oldest = may.then(|| self.shelves.oldest_in(self.shelves.lane(stage)))??;
         self.withdraw(oldest.ticket, oldest.course.stage)
@@ -192,23 +205,28 @@ impl Broker {
 /// For the engine.
 impl Broker {
     /// Queues a message for its stage's segment. One that a worker gave back regains its place.
-    pub fn publish(&mut self, mut message: Message) {
-        let mut shelf = Shelf::Segment(self.plan.stages[message.course.stage].segment);
+    pub fn publish(&mut self, mut message: Box<Message>) {
+        let segment = self.plan.stages[message.course.stage].segment;
+        let mut shelf = Shelf::Segment(segment);
         if message.fresh {
             (shelf, message.event.permit) = (Shelf::Entrance, None);
+        }
+        if self.diversion.takes(&message, segment) {
+            shelf = Shelf::Pinned;
         }
         self.shelves.insert(shelf, message);
     }
 
     /// Keeps a message from the pools until it is [released](Self::release).
-    pub fn hold(&mut self, message: Message) {
+    pub fn hold(&mut self, message: Box<Message>) {
         self.shelves.insert(Shelf::Held, message);
     }
 
     /// Publishes a message that was held, if it is still there.
     pub fn release(&mut self, ticket: Ticket, now: Instant) {
-        if let Some(message) = self.shelves.remove(Shelf::Held, ticket) {
-            self.publish(Message { since: now, ..message });
+        if let Some(mut message) = self.shelves.remove(Shelf::Held, ticket) {
+            message.since = now;
+            self.publish(message);
         }
     }
 
@@ -218,7 +236,7 @@ impl Broker {
     }
 
     /// Holds the first message of a stored run until the rates allow it.
-    pub fn pace(&mut self, message: Message) {
+    pub fn pace(&mut self, message: Box<Message>) {
         self.paced.push_back(message.ticket);
         self.hold(message);
     }
@@ -256,7 +274,7 @@ impl Broker {
     }
 
     /// Removes a message for `stage`, if it is still waiting.
-    pub fn withdraw(&mut self, ticket: Ticket, stage: StageId) -> Option<Message> {
+    pub fn withdraw(&mut self, ticket: Ticket, stage: StageId) -> Option<Box<Message>> {
         let shelves = [Shelf::Segment(self.plan.stages[stage].segment)].into_iter();
         shelves.chain(BEFORE_THE_START).find_map(|shelf| self.shelves.remove(shelf, ticket))
     }
@@ -295,7 +313,7 @@ impl Broker {
 impl Broker {
     /// Removes the next message for `segment`, unless it would begin a run that a limit holds back.
     /// Runs that have begun go first.
-    pub fn take(&mut self, segment: usize, now: Instant) -> Option<Message> {
+    pub fn take(&mut self, segment: usize, now: Instant) -> Option<Box<Message>> {
         let next = |shelf| Some((shelf, self.shelves.topic(shelf).next()?));
         let (shelf, ticket) = shelves_of(segment).find_map(next)?;
         let mut permit = None;
@@ -318,7 +336,7 @@ impl Broker {
     }
 
     /// Takes back a message that a worker had, and did not begin.
-    pub fn take_back(&mut self, message: Message) {
+    pub fn take_back(&mut self, message: Box<Message>) {
         if message.stored {
             self.news.push((message.ticket.run, Milestone::Recalled { fresh: message.fresh }));
         }
@@ -326,7 +344,7 @@ impl Broker {
     }
 
     /// Keeps a message that was taken until its own worker has room for it.
-    pub fn pin(&mut self, mut message: Message) {
+    pub fn pin(&mut self, mut message: Box<Message>) {
         // Meanwhile a run of another key can use its permit.
         message.event.permit.take_if(|_| message.fresh);
         self.shelves.insert(Shelf::Pinned, message);
@@ -345,7 +363,7 @@ impl Broker {
     }
 
     /// Keeps a message for which a worker has room, until its run has been claimed.
-    pub fn reserve(&mut self, message: Message) {
+    pub fn reserve(&mut self, message: Box<Message>) {
         self.news.push((message.ticket.run, Milestone::Claimable));
         self.shelves.insert(Shelf::Pinned, message);
     }
@@ -356,7 +374,7 @@ impl Broker {
     }
 
     /// Removes a message that was pinned, if it is still there.
-    pub fn unpin(&mut self, ticket: Ticket) -> Option<Message> {
+    pub fn unpin(&mut self, ticket: Ticket) -> Option<Box<Message>> {
         self.shelves.remove(Shelf::Pinned, ticket)
     }
 
@@ -367,7 +385,7 @@ impl Broker {
     }
 
     /// Removes such a message, whatever the limits.
-    pub fn take_awaited(&mut self, segment: usize) -> Option<Message> {
+    pub fn take_awaited(&mut self, segment: usize) -> Option<Box<Message>> {
         self.awaited(segment).and_then(|(shelf, ticket)| self.shelves.remove(shelf, ticket))
     }
 

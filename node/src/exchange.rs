@@ -1,0 +1,186 @@
+//! A loop's dealings with other nodes: its channel, and which version each frame is for.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use tactus_engine::Engine;
+use tactus_link::{Arrival, ClusterKey, Link, Qos};
+use tactus_model::Member;
+use tactus_mom::Admission;
+use tactus_pool::{Health, Pools, Turn};
+use tactus_relay::{Backend, Identity, Mail, Port, Readers, Relay, Source};
+use tactus_udp::Udp;
+use tokio::sync::watch;
+use tokio::task::{consume_budget, spawn_local};
+
+use crate::caller::Caller;
+use crate::pump::State;
+
+/// How long after a dial has failed the next begins.
+const REDIAL: Duration = Duration::from_millis(50);
+
+/// What a loop's channel is made from.
+pub(crate) struct Wiring {
+    pub socket: UdpSocket,
+    pub qos: Qos,
+    pub key: ClusterKey,
+}
+
+pub(crate) struct Exchange {
+    port: RefCell<Option<Rc<Port>>>,
+    readers: Readers,
+    members: watch::Receiver<Arc<[Member]>>,
+    /// By the id of their version, oldest first. A new secret makes a second of the same version.
+    installs: RefCell<FxHashMap<u64, Vec<Weak<RefCell<State>>>>>,
+}
+
+impl Exchange {
+    /// Call it on the loop.
+    pub fn start(mut members: watch::Receiver<Arc<[Member]>>) -> Rc<Self> {
+        let exchange = Rc::new_cyclic(|own: &Weak<Self>| {
+            let own = own.clone();
+            let readers = Readers::new(move |mail| {
+                if let Some(own) = own.upgrade() {
+                    own.deliver(mail);
+                }
+            });
+            Self {
+                port: None.into(),
+                readers,
+                members: members.clone(),
+                installs: RefCell::default(),
+            }
+        });
+        let own = exchange.clone();
+        spawn_local(async move {
+            while members.changed().await.is_ok() {
+                own.all().iter().for_each(|state| own.introduce(&mut state.borrow_mut()));
+            }
+        });
+        exchange
+    }
+
+    pub fn open(self: &Rc<Self>, Wiring { socket, qos, key }: Wiring) -> io::Result<()> {
+        let port = Rc::new(Port::new(Link::new(Udp::open(socket, qos)?, &key)?));
+        self.port.replace(Some(port.clone()));
+        spawn_local(self.clone().drive(port));
+        Ok(())
+    }
+
+    /// Lets no retired version wait for other nodes any longer.
+    pub fn stop_lingering(&self) {
+        self.all().iter().for_each(|state| state.borrow_mut().stop_lingering());
+    }
+
+    /// Tells the other nodes that this one is gone.
+    pub fn close(&self) {
+        self.port.take().into_iter().for_each(|port| port.channel().close());
+    }
+
+    /// A version needs none on a node that is alone, unless it has a backend.
+    pub fn relay(
+        &self,
+        identity: Identity,
+        backend: Option<Backend>,
+        admission: &Admission,
+    ) -> Option<Relay> {
+        let admission = admission.clone();
+        Some(match backend {
+            Some(backend) => Relay::via(identity, admission, backend),
+            None => Relay::direct(identity, admission, self.port.borrow().clone()?),
+        })
+    }
+
+    /// Gives an install the mail of its version, for as long as it lasts.
+    pub fn register(&self, version: u64, state: &Rc<RefCell<State>>) {
+        self.introduce(&mut state.borrow_mut());
+        let mut installs = self.installs.borrow_mut();
+        installs.retain(|_, states| {
+            states.retain(|state| state.strong_count() > 0);
+            !states.is_empty()
+        });
+        installs.entry(version).or_default().push(Rc::downgrade(state));
+    }
+
+    fn introduce(&self, state: &mut State) {
+        let members = self.members.borrow().clone();
+        if let Some(relay) = &mut state.relay {
+            relay.set_members(&members, &self.readers, &mut state.broker);
+        }
+        state.wake();
+    }
+
+    async fn drive(self: Rc<Self>, port: Rc<Port>) {
+        let mut arrivals = Vec::new();
+        loop {
+            poll_fn(|cx| port.channel().poll(cx, &mut arrivals)).await;
+            for arrival in arrivals.drain(..) {
+                match arrival {
+                    Arrival::Frame { from, head, payload } => {
+                        let mail = Mail::open(head, payload, Source::Peer(port.clone(), from));
+                        mail.into_iter().for_each(|mail| self.deliver(mail));
+                    }
+                    Arrival::Up(peer) => self.set_up(&port, peer, true),
+                    Arrival::Down(peer) => {
+                        self.set_up(&port, peer, false);
+                        spawn_local(self.clone().redial(port.clone()));
+                    }
+                }
+            }
+            consume_budget().await;
+        }
+    }
+
+    async fn redial(self: Rc<Self>, port: Rc<Port>) {
+        tokio::time::sleep(REDIAL).await;
+        let members = self.members.borrow().clone();
+        port.redial(|peer| members.iter().any(|one| one.channels.values().any(|at| *at == peer)));
+    }
+
+    fn set_up(&self, port: &Port, peer: SocketAddr, is_up: bool) {
+        if port.set_up(peer, is_up) {
+            for state in self.all() {
+                act(&state, |relay, _, turn| relay.set_up(peer, is_up, turn));
+            }
+        }
+    }
+
+    fn deliver(&self, mail: Mail) {
+        let installs = self.installs.borrow();
+        let newest_first = installs.get(&mail.version).into_iter().flatten().rev();
+        let states = newest_first.filter_map(Weak::upgrade);
+        let serves = |state: &Rc<RefCell<State>>| {
+            let state = state.borrow();
+            !state.retired && state.pools.health() == Health::Serving
+        };
+        let first = (mail.is_job() && installs.get(&mail.version).is_some_and(|all| all.len() > 1))
+            .then(|| states.clone().find(serves))
+            .flatten();
+        let unwanted = first.into_iter().chain(states).try_fold(mail, |mail, state| {
+            act(&state, |relay, parts, turn| relay.receive(mail, parts, turn))?
+        });
+        unwanted.into_iter().for_each(Mail::bounce);
+    }
+
+    fn all(&self) -> Vec<Rc<RefCell<State>>> {
+        self.installs.borrow().values().flatten().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// Has a version's relay do something, and its pump take it from there.
+fn act<T>(
+    state: &RefCell<State>,
+    act: impl FnOnce(&mut Relay, (&mut Engine<Caller>, &Pools), &mut Turn) -> T,
+) -> Option<T> {
+    let state = &mut *state.borrow_mut();
+    state.wake();
+    let State { engine, broker, pools, relay, reports, .. } = state;
+    let mut turn = Turn { now: Instant::now(), broker, reports, next: None };
+    Some(act(relay.as_mut()?, (engine, pools), &mut turn))
+}

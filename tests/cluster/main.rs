@@ -1,0 +1,7 @@
+//! Several nodes of the real binary, with real NATS servers.
+#![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the failure")]
+
+mod control;
+#[allow(dead_code, unused_imports, reason = "other test programs use the rest of it")]
+mod harness;
+mod relay;
