@@ -4,6 +4,8 @@
 //! workflow's runs to one subscriber at a time, oldest first, and hands out again whatever was not
 //! finished. No call blocks: a loop of any class may make it.
 
+pub mod rules;
+
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -12,6 +14,9 @@ use tactus_model::{Listing, Problem, Record, RunId, Selection, Terms, Timestamp}
 
 /// The request is made when this is created, whether or not it is awaited.
 pub type Answer<T> = Pin<Box<dyn Future<Output = Result<T, Problem>> + Send>>;
+
+/// How a run ended: with an output, with none as it was dropped, or with a problem.
+pub type Outcome = Result<Option<Stored>, Problem>;
 
 /// An event outside any arena.
 #[derive(Debug, Clone, Default)]
@@ -73,6 +78,13 @@ pub trait Backend: Send + Sync {
 pub trait Subscription {
     /// The next few, once there are any.
     fn next(&mut self) -> Answer<Vec<Handout>>;
+
+    /// Answers when the runs handed out so far may have passed to another node. The subscriber must
+    /// then give back all that have not begun, drop any unanswered [`next`](Self::next), and ask
+    /// for both again. A backend that serves one node never answers.
+    fn recall(&mut self) -> Answer<()> {
+        Box::pin(std::future::pending())
+    }
 }
 
 /// A run that a subscriber is to finish.
@@ -92,13 +104,13 @@ pub struct Handout {
 /// Dropping it gives the run back, to its old place in the queue.
 pub trait Receipt: Send {
     /// Answers once it is durable that the run may have begun. From then on it is not handed out
-    /// again, unless this receipt is dropped while it has not [begun](Self::set_begun).
+    /// again, unless this receipt is dropped while it has not [begun](Self::set_begun). If another node
+    /// has claimed it this fails, and a [recall](Subscription::recall) follows.
     fn claim(&self) -> Answer<()>;
 
     /// Notes that a worker has it, or has given it back untouched.
     fn set_begun(&self, begun: bool);
 
-    /// Records its one result: an output, none as it was dropped, or a problem. The backend keeps
-    /// trying until that is durable.
-    fn finish(self: Box<Self>, version: Option<u64>, result: Result<Option<Stored>, Problem>);
+    /// Records its one result. The backend keeps trying until that is durable.
+    fn finish(self: Box<Self>, version: Option<u64>, result: Outcome);
 }

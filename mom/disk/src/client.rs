@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
-use http::StatusCode;
 use tactus_model::{Problem, RunId};
-use tactus_mom::backend::{Answer, Handout, Receipt, Stored, Subscription};
+use tactus_mom::backend::{Answer, Handout, Outcome, Receipt, Subscription, rules};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::keeper::{Change, Note, Request};
@@ -51,9 +50,7 @@ impl Line {
     pub fn ask<T: Send + 'static>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Answer<T> {
         let (reply, answer) = oneshot::channel();
         self.send(request(reply));
-        let closed =
-            |_| Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the store of runs has closed"));
-        Box::pin(async move { answer.await.unwrap_or_else(closed) })
+        Box::pin(async move { answer.await.unwrap_or_else(|_| Err(rules::closed())) })
     }
 }
 
@@ -136,7 +133,7 @@ impl Receipt for Slip {
         self.begun.store(begun, Relaxed);
     }
 
-    fn finish(mut self: Box<Self>, version: Option<u64>, result: Result<Option<Stored>, Problem>) {
+    fn finish(mut self: Box<Self>, version: Option<u64>, result: Outcome) {
         if let Some(line) = self.line.take() {
             line.send(Request::Note(self.run, Note::Finish { version, result }));
         }

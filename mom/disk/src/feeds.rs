@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
-use http::StatusCode;
-use tactus_model::{Problem, Record, RunId, Status};
-use tactus_mom::backend::{Handout, Receipt};
+use tactus_model::{Record, RunId, Status};
+use tactus_mom::backend::{Handout, Receipt, rules};
 
 use crate::client::{Line, Reply, Slip};
 use crate::keeper::Note;
@@ -161,8 +160,7 @@ impl Feeds {
             );
             let receipt = Box::new(Slip { line: Some(self.line.clone()), run, begun });
             if row.record.status == Status::Running {
-                let detail = "the node stopped while the run was in progress, and `at-most-once` forbids another try";
-                receipt.finish(None, Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)));
+                receipt.finish(None, Err(rules::interrupted()));
                 self.stirred.insert(workflow.into());
             } else {
                 handouts.push(Handout {

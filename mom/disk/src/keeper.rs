@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tactus_model::{Problem, RunId, Timestamp};
-use tactus_mom::backend::{Handout, Stored};
+use tactus_mom::backend::{Handout, Outcome};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -43,7 +43,7 @@ pub(crate) trait Change: Send {
 /// A write about a run that was handed out. It is tried until it succeeds.
 pub(crate) enum Note {
     Claim(Reply<()>),
-    Finish { version: Option<u64>, result: Result<Option<Stored>, Problem> },
+    Finish { version: Option<u64>, result: Outcome },
     GiveBack { begun: bool },
 }
 

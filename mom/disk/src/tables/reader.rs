@@ -1,17 +1,13 @@
 //! Looking at the runs as the last commit left them.
 
-use std::cmp::Reverse;
-
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
-use tactus_model::{Listing, Record, RunId, Selection, Status};
-use tactus_mom::backend::Stored;
+use tactus_model::{Listing, Record, RunId, Selection};
+use tactus_mom::backend::{Stored, rules};
 
 use super::{EVENTS, Event, PILES, Pile, Place, RUNS, Row, SIZES};
 use crate::feeds::Leases;
-
-const USUAL_LIMIT: usize = 50;
 
 pub(crate) struct Reader<'a> {
     runs: ReadOnlyTable<u128, &'static [u8]>,
@@ -57,7 +53,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn list(&self, selection: &Selection) -> Result<Listing> {
-        let limit = selection.limit.unwrap_or(USUAL_LIMIT).min(Selection::MAX_LIMIT);
+        let limit = rules::limit(selection);
         let (mut listing, mut rows) = (Listing::default(), Vec::new());
         for entry in self.sizes.iter()? {
             let (key, size) = entry?;
@@ -83,9 +79,7 @@ impl<'a> Reader<'a> {
             rows.retain(|(_, record)| {
                 selection.status.is_none_or(|status| status == record.status)
             });
-            rows.sort_by_key(|(position, record)| {
-                (record.finished_us.map(Reverse), record.status != Status::Running, *position)
-            });
+            rows.sort_by_key(|(position, record)| (rules::rank(record), *position));
             rows.truncate(limit);
         }
         Ok(Listing { runs: rows.into_iter().map(|(_, record)| record).collect(), ..listing })

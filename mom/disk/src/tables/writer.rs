@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::StatusCode;
 use redb::{ReadableTable, Table, WriteTransaction};
-use tactus_model::{Delivery, Problem, Record, RunId, Status, Timestamp, show_time};
-use tactus_mom::backend::{Intake, Stored};
+use tactus_model::{Problem, Record, RunId, Status, Timestamp};
+use tactus_mom::backend::{Intake, Outcome, Stored, rules};
 
 use super::{EVENTS, Event, KEYS, META, PILES, Pile, Place, RUNS, Row, SIZES};
 use crate::feeds::Leases;
@@ -93,7 +92,7 @@ impl<'a> Writer<'a> {
             self.keys.insert(key, run.bits())?;
         }
         self.store(*run, event)?;
-        let record = queued(*run, workflow.clone(), *accepted, *auth);
+        let record = rules::queued(*run, workflow.clone(), *accepted, *auth);
         self.enqueue(Row {
             record,
             terms: *terms,
@@ -116,32 +115,16 @@ impl<'a> Writer<'a> {
     }
 
     /// Only a run's first result counts.
-    pub fn finish(
-        &mut self,
-        run: RunId,
-        version: Option<u64>,
-        result: &Result<Option<Stored>, Problem>,
-    ) -> Result<()> {
+    pub fn finish(&mut self, run: RunId, version: Option<u64>, result: &Outcome) -> Result<()> {
         let unfinished =
             Row::get(&self.runs, run.bits())?.filter(|row| row.record.finished_us.is_none());
         let Some(mut row) = unfinished else { return Ok(()) };
         self.unpile(&row)?;
-        let (record, now) = (&mut row.record, Timestamp::now());
-        let keep = match result {
-            Ok(output) => {
-                self.store(run, output.as_ref().unwrap_or(&Stored::default()))?;
-                (record.status, record.dropped) = (Status::Succeeded, output.is_none());
-                row.terms.keep_succeeded
-            }
-            Err(problem) => {
-                record.status = Status::Failed;
-                record.error = Some(Problem { run: Some(run.to_string()), ..problem.clone() });
-                row.terms.keep_failed
-            }
-        };
-        let expires = now.plus(keep);
-        (record.version, record.finished_us, record.expires_us) =
-            (version, Some(now), Some(expires));
+        if let Ok(output) = result {
+            self.store(run, output.as_ref().unwrap_or(&Stored::default()))?;
+        }
+        let now = Timestamp::now();
+        let expires = now.plus(rules::end(&mut row.record, &row.terms, version, result, now));
         self.aftermath.first_expiry =
             self.aftermath.first_expiry.into_iter().chain([expires]).min();
         self.pile(&Row { position: expires.0, ..row })
@@ -149,45 +132,19 @@ impl<'a> Writer<'a> {
 
     pub fn replay(&mut self, run: RunId, max_age: Option<Duration>) -> Result<Record> {
         let row = Row::find(&self.runs, run)?;
-        let age = Timestamp::now().since(row.record.accepted_us);
-        let why = match max_age.filter(|&limit| age >= limit) {
-            _ if row.record.status != Status::Failed => "it has not failed".into(),
-            _ if row.terms.delivery == Delivery::AtMostOnce => {
-                "it was accepted `at-most-once`".into()
-            }
-            Some(limit) => {
-                format!("it is older than the workflow's `max_age` of {}", show_time(limit))
-            }
-            None => {
-                self.unpile(&row)?;
-                return self.enqueue(Row {
-                    record: queued(
-                        run,
-                        row.record.workflow,
-                        row.record.accepted_us,
-                        row.record.auth,
-                    ),
-                    ..row
-                });
-            }
-        };
-        Err(Problem::new(StatusCode::CONFLICT, format!("run {run} cannot be replayed, as {why}"))
-            .into())
+        let record = rules::replayed(&row.record, &row.terms, max_age, Timestamp::now())?;
+        self.unpile(&row)?;
+        self.enqueue(Row { record, ..row })
     }
 
     pub fn discard(&mut self, run: RunId) -> Result<()> {
         let row = Row::find(&self.runs, run)?;
-        if row.record.finished_us.is_none() {
-            let detail = format!("run {run} cannot be discarded, as it has not ended");
-            return Err(Problem::new(StatusCode::CONFLICT, detail).into());
-        }
+        rules::may_discard(&row.record)?;
         self.forget(&row)
     }
 
     /// Fails some of a removed workflow's runs that are not out, and says whether there may be more.
     pub fn fail_some(&mut self, workflow: &str) -> Result<bool> {
-        let why =
-            Problem::new(StatusCode::NOT_FOUND, "the workflow was removed before the run began");
         let mut runs = Vec::new();
         for entry in
             self.piles.range(Pile::Unfinished.from(workflow, 0))?.take(CHORE + self.leases.len())
@@ -195,7 +152,7 @@ impl<'a> Writer<'a> {
             runs.push(RunId::new(entry?.0.value().3));
         }
         runs.retain(|&run| self.leases.has_begun(run).is_none());
-        runs.iter().try_for_each(|&run| self.finish(run, None, &Err(why.clone())))?;
+        runs.iter().try_for_each(|&run| self.finish(run, None, &Err(rules::removed())))?;
         Ok(runs.len() >= CHORE)
     }
 
@@ -271,21 +228,5 @@ impl<'a> Writer<'a> {
     fn count(&mut self, row: &Row, growth: i64) {
         let Record { workflow, status, .. } = &row.record;
         self.growth.entry(workflow.clone()).or_default()[Pile::of(*status) as usize] += growth;
-    }
-}
-
-fn queued(run: RunId, workflow: String, accepted_us: Timestamp, auth: bool) -> Record {
-    let (finished_us, expires_us, version, dropped, error) = Default::default();
-    Record {
-        run,
-        workflow,
-        status: Status::Queued,
-        accepted_us,
-        finished_us,
-        expires_us,
-        version,
-        auth,
-        dropped,
-        error,
     }
 }
