@@ -139,6 +139,42 @@ if ! have ip; then
     wrap ip "$(find "$tools/root" -type f -name ip -path '*/bin/*')"
 fi
 
+# provide PROGRAM PACKAGE: for a program that may be in sbin, which is not on every user's PATH.
+provide() {
+    [ ! -x "$tools/bin/$1" ] || return 0
+    if found=$(PATH=$PATH:/usr/sbin:/sbin command -v "$1"); then
+        ln -sf "$found" "$tools/bin/$1"
+    else
+        unpack "$2"
+        wrap "$1" "$(find "$tools/root" -name "$1" -path '*bin/*' | head -n 1)"
+    fi
+}
+
+provide nft nftables
+provide nats-server nats-server
+provide redis-server redis-server
+
+# Kafka 4 needs Java 17.
+java_runs_kafka() { java --list-modules | grep -Eq '^java\.base@(1[7-9]|[2-9][0-9])'; }
+
+if [ ! -x "$tools/bin/kafka-java" ]; then
+    if have mvn && java_runs_kafka 2>/dev/null; then
+        maven=mvn java=$(command -v java)
+    elif have micromamba; then
+        forge java openjdk=17 maven
+        maven=$tools/java/bin/mvn java=$tools/java/bin/java
+        export JAVA_HOME="$tools/java/lib/jvm"
+    else
+        echo "please install Maven, and Java 17 or newer" >&2
+        exit 1
+    fi
+    "$maven" --batch-mode --quiet --file tests/testbed/kafka.xml -Dmaven.repo.local="$tools/maven" \
+        dependency:copy-dependencies -DoutputDirectory="$tools/kafka"
+    rm -r "$tools/maven"
+    printf '#!/bin/sh\nexec "%s" -cp "%s/*" "$@"\n' "$java" "$tools/kafka" >"$tools/bin/kafka-java"
+    chmod +x "$tools/bin/kafka-java"
+fi
+
 for program in curl openssl "$@"; do
     if ! have "$program"; then
         unpack "$program"
