@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
@@ -116,6 +116,29 @@ pub enum Command {
         #[command(subcommand)]
         command: Secrets,
     },
+    /// Set up a cluster
+    Cluster {
+        #[command(subcommand)]
+        command: Cluster,
+    },
+    /// List the nodes of the cluster, with their roles, load and channels
+    Nodes {
+        /// Take this node, which is down, off the list
+        #[arg(long, value_name = "NODE")]
+        forget: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Move work off a node, and wait until it has none in progress
+    Drain {
+        /// Its name
+        node: String,
+        /// Give it work again
+        #[arg(long)]
+        undo: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Have the node read its node file again, and apply it
     Reload {
         #[command(flatten)]
@@ -144,7 +167,7 @@ pub struct Up {
     /// Workflows to deploy once the node is up
     #[arg(value_name = "WORKFLOW")]
     pub workflows: Vec<PathBuf>,
-    /// The node file, with this node's classes, grants and certificate
+    /// The node file, with this node's classes, grants, certificate and cluster
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Where to serve every workflow; port 0 picks a free one
@@ -264,6 +287,27 @@ pub enum Secrets {
         #[command(flatten)]
         format: Format,
     },
+}
+
+#[derive(Subcommand)]
+pub enum Cluster {
+    /// Write a key, and a file for each node and NATS server; no file is overwritten
+    Init(Init),
+}
+
+#[derive(clap::Args)]
+pub struct Init {
+    /// Where to write them
+    #[arg(default_value = ".")]
+    pub folder: PathBuf,
+    /// How many nodes, all on this machine
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=100))]
+    pub nodes: u16,
+    /// The IP address of each node instead
+    #[arg(long, value_name = "IP,...", value_delimiter = ',', conflicts_with = "nodes")]
+    pub hosts: Vec<IpAddr>,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 fn parse_percent(text: &str) -> Result<u8, &'static str> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
-use tactus_controller::wire::{Logs, Node, Secret, Workflow};
+use tactus_controller::wire::{Drained, Logs, Node, Peer, Secret, Workflow};
 use tactus_model::{
     Bundle, Listing, Problem, Record, RunId, SECRET_NAMES, is_name, is_secret_name,
 };
@@ -77,9 +77,9 @@ impl Client {
         for (digest, path) in &upload.paths {
             let target = format!("/v1/artifacts/{digest}");
             let status = self.send(Method::HEAD, &target, &[], ())?.status();
-            if status == StatusCode::UNAUTHORIZED {
-                // An answer to HEAD has no body in which to say so.
-                self.list()?;
+            if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::MISDIRECTED_REQUEST) {
+                // An answer to HEAD has no body in which to say why, but that to a deploy has.
+                self.send(Method::POST, "/v1/workflows", &[], "")?;
             }
             if !status.is_success() {
                 let sent = self.send(Method::PUT, &target, &[], File::open(path)?);
@@ -142,6 +142,22 @@ impl Client {
         self.get("/v1/node")
     }
 
+    pub fn nodes(&self) -> Result<Vec<Peer>> {
+        self.get("/v1/nodes")
+    }
+
+    pub fn drain(&self, name: &str) -> Result<Drained> {
+        read(self.send(Method::POST, &(node(name)? + "/drain"), &[], "")?)
+    }
+
+    pub fn resume(&self, name: &str) -> Result<()> {
+        self.send(Method::DELETE, &(node(name)? + "/drain"), &[], ()).map(drop)
+    }
+
+    pub fn forget(&self, name: &str) -> Result<()> {
+        self.send(Method::DELETE, &node(name)?, &[], ()).map(drop)
+    }
+
     pub fn reload(&self) -> Result<Node> {
         read(self.send(Method::POST, "/v1/node/reload", &[], "")?)
     }
@@ -154,7 +170,7 @@ impl Client {
         self.get(&workflow(name)?)
     }
 
-    pub fn logs(&self, name: &str, after: u64) -> Result<Logs> {
+    pub fn logs(&self, name: &str, after: &str) -> Result<Logs> {
         self.get(&format!("{}/logs?after={after}", workflow(name)?))
     }
 
@@ -225,6 +241,11 @@ fn secret(name: &str) -> Result<String> {
     // Not quoted, as it may well be `NAME=value`.
     ensure!(is_secret_name(name), "that cannot name a secret; {SECRET_NAMES}");
     Ok(format!("/v1/secrets/{name}"))
+}
+
+fn node(name: &str) -> Result<String> {
+    ensure!(is_name(name), "no node is named `{name}`; see `tactus nodes`");
+    Ok(format!("/v1/nodes/{name}"))
 }
 
 fn is_problem(status: StatusCode, headers: &HeaderMap) -> bool {

@@ -16,7 +16,7 @@ use clap::Parser;
 use tactus_model::FileMistake;
 
 use crate::args::{Args, Command};
-use crate::commands::{demo, deploy, doctor, inspect, invoke, runs, secret, up};
+use crate::commands::{cluster, demo, deploy, doctor, inspect, invoke, nodes, runs, secret, up};
 
 fn main() -> ExitCode {
     report(run(Args::parse().command)).into()
@@ -53,6 +53,11 @@ fn run(command: Command) -> Result<()> {
         Command::Logs { name, follow, format } => inspect::logs(&name, follow, format),
         Command::Invoke(args) => invoke::run(args),
         Command::Secret { command } => secret::run(command),
+        Command::Cluster { command: args::Cluster::Init(args) } => cluster::init(args),
+        Command::Nodes { forget: None, format } => nodes::list(format),
+        Command::Nodes { forget: Some(name), format } => nodes::forget(&name, format),
+        Command::Drain { node, undo: false, format } => nodes::drain(&node, format),
+        Command::Drain { node, undo: true, format } => nodes::resume(&node, format),
         Command::Reload { format } => up::reload(format),
         Command::Doctor { config, format } => doctor::run(config.as_deref(), format),
         Command::Walls => Ok(serde_json::to_writer(io::stdout(), &tactus_sandbox::Walls::probe())?),

@@ -10,35 +10,44 @@ use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
+use futures_util::TryStreamExt;
 use serde::Deserialize;
-
 use tactus_model::{Bundle, Digest, Listing, Problem, Record, Selection, Status};
 use tactus_trigger::http::{Credential, Trusted};
 
-use crate::wire::{self, Logs, Secret, Workflow};
-use crate::{Controller, Node};
+use crate::wire::{self, Drained, Logs, Peer, Secret, Workflow};
+use crate::{Controller, Fleet, Node};
 
 /// Enough for the most files, with long paths.
 const MAX_JSON: usize = 32 << 20;
 
 /// The API, with the node's `own` routes beside it. Every request needs `token`.
-pub fn router<N: Node>(controller: Controller<N>, token: String, own: Router) -> Router {
+pub fn router<F: Fleet>(controller: Controller<F>, token: String, own: Router) -> Router {
+    let controller = Arc::new(controller);
+    let changes = Router::new()
+        .route("/v1/nodes/{name}", delete(forget))
+        .route("/v1/nodes/{name}/drain", post(drain).delete(resume))
+        .route("/v1/workflows", post(deploy))
+        .route("/v1/workflows/{name}", delete(remove))
+        .route("/v1/workflows/{name}/promote", post(promote))
+        .route("/v1/workflows/{name}/rollback", post(rollback))
+        .route("/v1/runs/{run}", delete(discard))
+        .route("/v1/runs/{run}/replay", post(replay))
+        .route("/v1/secrets/{name}", put(set_secret).delete(remove_secret))
+        .route("/v1/artifacts/{digest}", put(upload).head(has_artifact))
+        .route_layer(middleware::from_fn_with_state(controller.clone(), check_role));
     Router::new()
         .route("/v1/node", get(node))
         .route("/v1/node/reload", post(reload))
-        .route("/v1/workflows", get(list).post(deploy))
-        .route("/v1/workflows/{name}", get(describe).delete(remove))
+        .route("/v1/nodes", get(nodes))
+        .route("/v1/workflows", get(list))
+        .route("/v1/workflows/{name}", get(describe))
         .route("/v1/workflows/{name}/logs", get(logs))
-        .route("/v1/workflows/{name}/promote", post(promote))
-        .route("/v1/workflows/{name}/rollback", post(rollback))
         .route("/v1/runs", get(runs))
-        .route("/v1/runs/{run}", delete(discard))
         .route("/v1/runs/{run}/input", get(input))
-        .route("/v1/runs/{run}/replay", post(replay))
         .route("/v1/secrets", get(secrets))
-        .route("/v1/secrets/{name}", put(set_secret).delete(remove_secret))
-        .route("/v1/artifacts/{digest}", put(upload).head(has_artifact))
-        .with_state(Arc::new(controller))
+        .merge(changes)
+        .with_state(controller)
         .merge(own)
         .fallback(async || Refusal(Problem::new(StatusCode::NOT_FOUND, "the API has no such path")))
         .layer(DefaultBodyLimit::max(MAX_JSON))
@@ -48,7 +57,7 @@ pub fn router<N: Node>(controller: Controller<N>, token: String, own: Router) ->
 struct Refusal(Problem);
 
 type Answer<T> = Result<T, Refusal>;
-type Control<N> = State<Arc<Controller<N>>>;
+type Control<F> = State<Arc<Controller<F>>>;
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
@@ -83,6 +92,15 @@ async fn authorize(token: State<Credential>, mut request: Request, next: Next) -
     Err(Problem::new(StatusCode::UNAUTHORIZED, detail).into())
 }
 
+async fn check_role<F: Fleet>(
+    controller: Control<F>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    controller.check_role()?;
+    Ok(next.run(request).await)
+}
+
 /// Lets a change finish even if its client hangs up, which would drop it halfway.
 async fn to_the_end<T: Send + 'static>(
     change: impl Future<Output = Result<T, Problem>> + Send + 'static,
@@ -91,20 +109,41 @@ async fn to_the_end<T: Send + 'static>(
     Ok(tokio::spawn(change).await.map_err(broken)??)
 }
 
-async fn node<N: Node>(controller: Control<N>) -> Json<wire::Node> {
-    Json(controller.node.describe())
+async fn node<F: Fleet>(controller: Control<F>) -> Json<wire::Node> {
+    Json(controller.node().describe())
 }
 
-async fn reload<N: Node>(controller: Control<N>) -> Answer<Json<wire::Node>> {
+async fn reload<F: Fleet>(controller: Control<F>) -> Answer<Json<wire::Node>> {
     Ok(Json(to_the_end(async move { controller.reload().await }).await?))
 }
 
-async fn list<N: Node>(controller: Control<N>) -> Json<Vec<Workflow>> {
-    Json(controller.list())
+async fn nodes<F: Fleet>(controller: Control<F>) -> Json<Vec<Peer>> {
+    Json(controller.nodes().await)
 }
 
-async fn describe<N: Node>(controller: Control<N>, name: Path<String>) -> Answer<Json<Workflow>> {
-    Ok(Json(controller.describe(&name)?))
+async fn drain<F: Fleet>(
+    controller: Control<F>,
+    Path(name): Path<String>,
+) -> Answer<Json<Drained>> {
+    Ok(Json(to_the_end(async move { controller.drain(name).await }).await?))
+}
+
+async fn resume<F: Fleet>(controller: Control<F>, Path(name): Path<String>) -> Answer<StatusCode> {
+    to_the_end(async move { controller.fleet.set_draining(&name, false).await }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn forget<F: Fleet>(controller: Control<F>, Path(name): Path<String>) -> Answer<StatusCode> {
+    to_the_end(async move { controller.fleet.forget(&name).await }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn list<F: Fleet>(controller: Control<F>) -> Json<Vec<Workflow>> {
+    Json(controller.list().await)
+}
+
+async fn describe<F: Fleet>(controller: Control<F>, name: Path<String>) -> Answer<Json<Workflow>> {
+    Ok(Json(controller.describe(&name).await?))
 }
 
 #[derive(Deserialize)]
@@ -113,8 +152,8 @@ struct Rollout {
     canary: Option<u8>,
 }
 
-async fn deploy<N: Node>(
-    controller: Control<N>,
+async fn deploy<F: Fleet>(
+    controller: Control<F>,
     rollout: Result<Query<Rollout>, QueryRejection>,
     bundle: Result<Json<Bundle>, JsonRejection>,
 ) -> Answer<(StatusCode, Json<Workflow>)> {
@@ -123,8 +162,8 @@ async fn deploy<N: Node>(
     Ok((StatusCode::CREATED, Json(workflow)))
 }
 
-async fn promote<N: Node>(
-    controller: Control<N>,
+async fn promote<F: Fleet>(
+    controller: Control<F>,
     Path(name): Path<String>,
 ) -> Answer<Json<Workflow>> {
     Ok(Json(to_the_end(async move { controller.promote(name).await }).await?))
@@ -136,8 +175,8 @@ struct Destination {
     to: Option<u64>,
 }
 
-async fn rollback<N: Node>(
-    controller: Control<N>,
+async fn rollback<F: Fleet>(
+    controller: Control<F>,
     Path(name): Path<String>,
     destination: Result<Query<Destination>, QueryRejection>,
 ) -> Answer<Json<Workflow>> {
@@ -145,7 +184,7 @@ async fn rollback<N: Node>(
     Ok(Json(to_the_end(async move { controller.rollback(name, to).await }).await?))
 }
 
-async fn remove<N: Node>(controller: Control<N>, Path(name): Path<String>) -> Answer<StatusCode> {
+async fn remove<F: Fleet>(controller: Control<F>, Path(name): Path<String>) -> Answer<StatusCode> {
     to_the_end(async move { controller.remove(name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -153,20 +192,19 @@ async fn remove<N: Node>(controller: Control<N>, Path(name): Path<String>) -> An
 #[derive(Deserialize)]
 struct Position {
     #[serde(default)]
-    after: u64,
+    after: String,
 }
 
-async fn logs<N: Node>(
-    controller: Control<N>,
+async fn logs<F: Fleet>(
+    controller: Control<F>,
     name: Path<String>,
     position: Result<Query<Position>, QueryRejection>,
 ) -> Answer<Json<Logs>> {
-    controller.current(&name)?;
-    Ok(Json(controller.node.logs(&name, position?.after)))
+    Ok(Json(controller.logs(&name, &position?.after).await?))
 }
 
-async fn runs<N: Node>(
-    controller: Control<N>,
+async fn runs<F: Fleet>(
+    controller: Control<F>,
     selection: Result<Query<Selection>, QueryRejection>,
 ) -> Answer<Json<Listing>> {
     let Query(selection) = selection?;
@@ -184,7 +222,7 @@ async fn runs<N: Node>(
     Ok(Json(listing))
 }
 
-async fn input<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Body> {
+async fn input<F: Fleet>(controller: Control<F>, run: Path<String>) -> Answer<Body> {
     let (record, event) = controller.backend.read(run.parse()?).await?;
     if record.status == Status::Succeeded {
         let detail = format!("run {} has succeeded, so only its output is kept", record.run);
@@ -193,7 +231,7 @@ async fn input<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Bod
     Ok(event.body.into())
 }
 
-async fn replay<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Json<Record>> {
+async fn replay<F: Fleet>(controller: Control<F>, run: Path<String>) -> Answer<Json<Record>> {
     let Record { run, workflow, .. } = controller.backend.find(run.parse()?).await?;
     let removed = |_| {
         Problem::new(
@@ -205,17 +243,17 @@ async fn replay<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<Js
     Ok(Json(controller.backend.replay(run, max_age).await?))
 }
 
-async fn discard<N: Node>(controller: Control<N>, run: Path<String>) -> Answer<StatusCode> {
+async fn discard<F: Fleet>(controller: Control<F>, run: Path<String>) -> Answer<StatusCode> {
     controller.backend.discard(run.parse()?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn secrets<N: Node>(controller: Control<N>) -> Answer<Json<Vec<Secret>>> {
+async fn secrets<F: Fleet>(controller: Control<F>) -> Answer<Json<Vec<Secret>>> {
     Ok(Json(controller.secrets().await?))
 }
 
-async fn set_secret<N: Node>(
-    controller: Control<N>,
+async fn set_secret<F: Fleet>(
+    controller: Control<F>,
     Path(name): Path<String>,
     value: Result<Bytes, BytesRejection>,
 ) -> Answer<Json<Secret>> {
@@ -223,28 +261,34 @@ async fn set_secret<N: Node>(
     Ok(Json(to_the_end(async move { controller.set_secret(name, value).await }).await?))
 }
 
-async fn remove_secret<N: Node>(
-    controller: Control<N>,
+async fn remove_secret<F: Fleet>(
+    controller: Control<F>,
     Path(name): Path<String>,
 ) -> Answer<StatusCode> {
     to_the_end(async move { controller.remove_secret(name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn has_artifact<N: Node>(
-    controller: Control<N>,
+async fn has_artifact<F: Fleet>(
+    controller: Control<F>,
     digest: Result<Path<Digest>, PathRejection>,
 ) -> Answer<StatusCode> {
-    let (Path(digest), artifacts) = (digest?, &controller.artifacts);
+    let (Path(digest), artifacts) = (digest?, &controller.replica().artifacts);
     artifacts.promise(&digest);
     Ok(if artifacts.contains(&digest) { StatusCode::OK } else { StatusCode::NOT_FOUND })
 }
 
-async fn upload<N: Node>(
-    controller: Control<N>,
+async fn upload<F: Fleet>(
+    controller: Control<F>,
     digest: Result<Path<Digest>, PathRejection>,
     body: Body,
 ) -> Answer<StatusCode> {
-    controller.artifacts.store(&digest?.0, body).await?;
+    let (Path(digest), artifacts) = (digest?, &controller.replica().artifacts);
+    let broken =
+        |error| Problem::new(StatusCode::BAD_REQUEST, format!("the upload broke off: {error}"));
+    artifacts.promise(&digest);
+    artifacts.store(&digest, body.into_data_stream().map_err(broken)).await?;
+    // Anew, as a large file may have taken most of that time.
+    artifacts.promise(&digest);
     Ok(StatusCode::NO_CONTENT)
 }

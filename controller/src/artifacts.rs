@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use axum::body::Body;
+use axum::body::Bytes;
 use axum::http::StatusCode;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt};
 use sha2::{Digest as _, Sha256};
 use tactus_model::{Digest, Problem, show_size};
 use tempfile::NamedTempFile;
@@ -42,7 +43,8 @@ impl Artifacts {
         self.folder.join(digest.to_string())
     }
 
-    pub(crate) fn contains(&self, digest: &Digest) -> bool {
+    /// Whether it was.
+    pub fn contains(&self, digest: &Digest) -> bool {
         self.path(digest).exists()
     }
 
@@ -77,17 +79,20 @@ impl Artifacts {
         self.promised.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Stores `body` durably, if it has this digest.
-    pub(crate) async fn store(&self, digest: &Digest, body: Body) -> Result<(), Problem> {
-        let refuse = |detail: String| Problem::new(StatusCode::BAD_REQUEST, detail);
+    /// Stores `chunks` durably, if together they have this digest.
+    pub async fn store(
+        &self,
+        digest: &Digest,
+        chunks: impl Stream<Item = Result<Bytes, Problem>>,
+    ) -> Result<(), Problem> {
         let disk = |error: io::Error| {
             Problem::new(StatusCode::INSUFFICIENT_STORAGE, format!("cannot store a file: {error}"))
         };
         let (file, path) = NamedTempFile::new_in(&self.scratch).map_err(disk)?.into_parts();
         let (mut file, mut hash, mut size) = (File::from_std(file), Sha256::new(), 0);
-        let mut chunks = body.into_data_stream();
+        let mut chunks = pin!(chunks);
         while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.map_err(|error| refuse(format!("the upload broke off: {error}")))?;
+            let chunk = chunk?;
             size += chunk.len();
             if size > MAX_ARTIFACT_SIZE {
                 let detail = format!("a file may have up to {}", show_size(MAX_ARTIFACT_SIZE));
@@ -97,13 +102,13 @@ impl Artifacts {
             file.write_all(&chunk).await.map_err(disk)?;
         }
         if Digest::from(<[u8; 32]>::from(hash.finalize())) != *digest {
-            return Err(refuse("the file does not match its digest; did it change?".into()));
+            let detail = "the file does not match its digest; did it change?";
+            return Err(Problem::new(StatusCode::BAD_REQUEST, detail));
         }
         let commit = async {
             // `sync_all` alone would not report a write that failed in the background.
             file.flush().await?;
             file.sync_all().await?;
-            self.promise(digest);
             path.persist(self.path(digest))?;
             File::open(&self.folder).await?.sync_all().await
         };

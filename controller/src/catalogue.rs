@@ -2,21 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{PoisonError, RwLock};
 
 use anyhow::{Context, Result, ensure};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
-use tactus_model::{Digest, Plan, Version};
+use tactus_model::{Digest, Version};
+
+use crate::{Deployed, History, Release};
 
 /// The layout of the tables below and of the JSON in them.
 const FORMAT: u64 = 1;
 
-/// How many versions before the one that serves are kept for a rollback.
-const HISTORY: usize = 10;
-
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
-/// A workflow's name and a number, to that [`Version`] as JSON. Those before the current one have
-/// all served, and were not rolled back.
+/// A workflow's name and a number, to that [`Version`] as JSON.
 const VERSIONS: TableDefinition<(&str, u64), &[u8]> = TableDefinition::new("versions");
 /// A workflow's name, to the number of the version that should serve.
 const CURRENT: TableDefinition<&str, u64> = TableDefinition::new("current");
@@ -24,35 +22,6 @@ const CURRENT: TableDefinition<&str, u64> = TableDefinition::new("current");
 const CANARIES: TableDefinition<&str, (u64, u8)> = TableDefinition::new("canaries");
 /// A workflow's name, to the highest number that any of its versions has had.
 const NUMBERS: TableDefinition<&str, u64> = TableDefinition::new("numbers");
-
-/// A version with the plan that its file gives.
-#[derive(Debug, Clone)]
-pub struct Deployed {
-    /// As it is stored.
-    pub version: Arc<Version>,
-    /// As it runs.
-    pub plan: Arc<Plan>,
-}
-
-/// The versions of a workflow that should serve.
-#[derive(Debug, Clone)]
-pub struct Release {
-    /// It gets all events that the canary does not.
-    pub stable: Deployed,
-    /// A newer one, and the percentage of events that it gets.
-    pub canary: Option<(Deployed, u8)>,
-}
-
-impl Release {
-    pub(crate) fn alone(stable: Deployed) -> Self {
-        Self { stable, canary: None }
-    }
-
-    /// Both.
-    pub fn versions(&self) -> impl Iterator<Item = &Deployed> {
-        [&self.stable].into_iter().chain(self.canary.iter().map(|(canary, _)| canary))
-    }
-}
 
 /// The store, with the current versions in memory. Its writes block until they are on disk.
 pub struct Catalogue {
@@ -64,32 +33,27 @@ impl Catalogue {
     /// Opens the store, or makes an empty one.
     pub fn open(path: &Path) -> Result<Self> {
         let database = Database::builder().set_cache_size(1 << 20).create(path)?;
-        let mut current = BTreeMap::new();
+        let mut names = Vec::new();
         let transaction = database.begin_write()?;
         {
             let mut meta = transaction.open_table(META)?;
             let format = meta.insert("format", FORMAT)?.map_or(FORMAT, |stored| stored.value());
             ensure!(format == FORMAT, "it has format {format}, from a newer Tactus; upgrade");
-            let (versions, canaries) =
-                (transaction.open_table(VERSIONS)?, transaction.open_table(CANARIES)?);
+            transaction.open_table(VERSIONS)?;
+            transaction.open_table(CANARIES)?;
             transaction.open_table(NUMBERS)?;
             for entry in transaction.open_table(CURRENT)?.iter()? {
-                let (name, number) = entry?;
-                let load = |number| {
-                    load(versions.get((name.value(), number))?.context("no version")?.value())
-                };
-                let canary = canaries.get(name.value())?.map(|canary| canary.value());
-                let canary = canary
-                    .map(|(number, percent)| load(number).map(|one| (one, percent)))
-                    .transpose()?;
-                current.insert(
-                    name.value().to_owned(),
-                    Release { stable: load(number.value())?, canary },
-                );
+                names.push(entry?.0.value().to_owned());
             }
         }
         transaction.commit()?;
-        Ok(Self { database, current: RwLock::new(current) })
+        let catalogue = Self { database, current: RwLock::default() };
+        let load = |name: String| {
+            let release = catalogue.history(&name)?.context("no version")?.release(&[])?;
+            Ok((name, release))
+        };
+        let current = names.into_iter().map(load).collect::<Result<_>>()?;
+        Ok(Self { current: RwLock::new(current), ..catalogue })
     }
 
     /// What should serve as `name`.
@@ -102,23 +66,19 @@ impl Catalogue {
         self.current.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
     }
 
-    /// The number for a new version. None is used twice, even after a rollback.
-    pub(crate) fn next_number(&self, name: &str) -> Result<u64> {
-        let highest = self
-            .database
-            .begin_read()?
-            .open_table(NUMBERS)?
-            .get(name)?
-            .map(|number| number.value());
-        let serving = self.current(name).map(|release| release.stable.version.number);
-        Ok(highest.max(serving).unwrap_or(0) + 1)
-    }
-
-    /// The version that served before the version `number` did.
-    pub(crate) fn before(&self, name: &str, number: u64) -> Result<Option<Deployed>> {
-        let versions = self.database.begin_read()?.open_table(VERSIONS)?;
-        let last = versions.range((name, 0)..(name, number))?.next_back().transpose()?;
-        last.map(|(_, json)| load(json.value())).transpose()
+    /// All that is kept of `name`.
+    pub fn history(&self, name: &str) -> Result<Option<History>> {
+        let transaction = self.database.begin_read()?;
+        let stable = transaction.open_table(CURRENT)?.get(name)?.map(|number| number.value());
+        let Some(stable) = stable else { return Ok(None) };
+        let mut versions = Vec::new();
+        let table = transaction.open_table(VERSIONS)?;
+        for entry in table.range((name, 0)..=(name, u64::MAX))? {
+            versions.push(serde_json::from_slice(entry?.1.value())?);
+        }
+        let canary = transaction.open_table(CANARIES)?.get(name)?.map(|canary| canary.value());
+        let highest = transaction.open_table(NUMBERS)?.get(name)?.map(|number| number.value());
+        Ok(Some(History { versions, stable, canary, highest: highest.unwrap_or(stable) }))
     }
 
     /// The files of all the versions that are kept.
@@ -131,61 +91,45 @@ impl Catalogue {
         Ok(digests)
     }
 
-    /// Makes `release` what should serve, and forgets the versions that no rollback could reach.
-    pub(crate) fn set(&self, release: Release) -> Result<()> {
-        let (name, stable) = (release.stable.plan.name.clone(), release.stable.version.number);
-        let old_canary =
-            self.current(&name).and_then(|old| old.canary).map(|(old, _)| old.version.number);
-        let highest = release
-            .versions()
-            .map(|one| one.version.number)
-            .fold(self.next_number(&name)? - 1, u64::max);
+    /// Replaces all that is kept of `name`. One of its versions may have been `prepared`.
+    pub(crate) fn set(
+        &self,
+        name: &str,
+        history: Option<&History>,
+        prepared: Option<&Deployed>,
+    ) -> Result<()> {
+        let old = self.current(name);
+        let at_hand: Vec<_> = old.iter().flat_map(Release::versions).chain(prepared).collect();
+        let release = history.map(|history| history.release(&at_hand)).transpose()?;
         let transaction = self.database.begin_write()?;
         {
             let mut versions = transaction.open_table(VERSIONS)?;
-            versions.retain_in((&*name, stable)..=(&*name, u64::MAX), |_, _| false)?;
-            if let Some(number) = old_canary {
-                versions.remove((&*name, number))?;
-            }
-            let too_old =
-                versions.range((&*name, 0)..(&*name, stable))?.nth_back(HISTORY).transpose()?;
-            if let Some(number) = too_old.map(|(key, _)| key.value().1) {
-                versions.retain_in((&*name, 0)..=(&*name, number), |_, _| false)?;
-            }
-            for Deployed { version, .. } in release.versions() {
-                versions.insert((&*name, version.number), &*serde_json::to_vec(version)?)?;
-            }
+            let mut current = transaction.open_table(CURRENT)?;
             let mut canaries = transaction.open_table(CANARIES)?;
-            match &release.canary {
-                Some((canary, percent)) => {
-                    canaries.insert(&*name, (canary.version.number, *percent))?
+            let mut numbers = transaction.open_table(NUMBERS)?;
+            versions.retain_in((name, 0)..=(name, u64::MAX), |_, _| false)?;
+            current.remove(name)?;
+            canaries.remove(name)?;
+            numbers.remove(name)?;
+            if let Some(history) = history {
+                for version in &history.versions {
+                    versions.insert((name, version.number), &*serde_json::to_vec(version)?)?;
                 }
-                None => canaries.remove(&*name)?,
-            };
+                current.insert(name, history.stable)?;
+                numbers.insert(name, history.highest)?;
+                if let Some(canary) = history.canary {
+                    canaries.insert(name, canary)?;
+                }
+            }
         }
-        transaction.open_table(CURRENT)?.insert(&*name, stable)?;
-        transaction.open_table(NUMBERS)?.insert(&*name, highest)?;
         transaction.commit()?;
-        self.current.write().unwrap_or_else(PoisonError::into_inner).insert(name, release);
+        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+        match release {
+            Some(release) => current.insert(name.into(), release),
+            None => current.remove(name),
+        };
         Ok(())
     }
-
-    /// Forgets a workflow and all its versions.
-    pub(crate) fn remove(&self, name: &str) -> Result<()> {
-        let transaction = self.database.begin_write()?;
-        transaction.open_table(VERSIONS)?.retain_in((name, 0)..=(name, u64::MAX), |_, _| false)?;
-        transaction.open_table(CURRENT)?.remove(name)?;
-        transaction.open_table(CANARIES)?.remove(name)?;
-        transaction.open_table(NUMBERS)?.remove(name)?;
-        transaction.commit()?;
-        self.current.write().unwrap_or_else(PoisonError::into_inner).remove(name);
-        Ok(())
-    }
-}
-
-fn load(json: &[u8]) -> Result<Deployed> {
-    let version: Arc<Version> = serde_json::from_slice(json)?;
-    Ok(Deployed { plan: Plan::parse(&version.bundle.source)?.into(), version })
 }
 
 #[cfg(test)]

@@ -1,17 +1,16 @@
 //! Changing secrets. No request ever reads a value back.
 
-use std::io::{self, ErrorKind};
+use std::io;
 
 use axum::http::StatusCode;
 use tactus_model::{Problem, SECRET_NAMES, is_secret_name, show_size};
-use tokio::task::spawn_blocking;
 
 use crate::wire::{MAX_SECRET_SIZE, Secret};
-use crate::{Controller, Node, Release, Vault};
+use crate::{Controller, Fleet};
 
-impl<N: Node> Controller<N> {
+impl<F: Fleet> Controller<F> {
     pub(crate) async fn secrets(&self) -> Result<Vec<Secret>, Problem> {
-        let names = self.in_vault(Vault::names).await.map_err(broken)?;
+        let names = self.replica().vault.names().map_err(broken)?;
         Ok(names.into_iter().map(|name| self.secret(name)).collect())
     }
 
@@ -25,12 +24,8 @@ impl<N: Node> Controller<N> {
             let detail = format!("a secret is UTF-8 text with no NUL, from 1 byte to {most}; encode other bytes as base64");
             Problem::new(StatusCode::BAD_REQUEST, detail)
         })?;
-        let (_alone, key) = (self.settings.write().await, name.clone());
-        self.in_vault(move |vault| vault.set(&key, &value)).await.map_err(broken)?;
-        self.node.refresh(self.users_of(&name)).await.map_err(|why| {
-            let detail = format!("the secret was stored, but some workers still have the old value; mend them and set it again{why}");
-            Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
-        })?;
+        let _alone = self.settings.write().await;
+        self.fleet.set_secret(&name, Some(value)).await?;
         Ok(self.secret(name))
     }
 
@@ -45,32 +40,17 @@ impl<N: Node> Controller<N> {
             );
             return Err(Problem::new(StatusCode::CONFLICT, detail));
         }
-        let absent = Problem::new(StatusCode::NOT_FOUND, format!("no secret is named `{name}`"));
-        let removed = self.in_vault(move |vault| vault.remove(&name)).await;
-        removed.map_err(
-            |error| if error.kind() == ErrorKind::NotFound { absent } else { broken(error) },
-        )
+        if self.replica().vault.get(&name).map_err(broken)?.is_none() {
+            let detail = format!("no secret is named `{name}`");
+            return Err(Problem::new(StatusCode::NOT_FOUND, detail));
+        }
+        self.fleet.set_secret(&name, None).await
     }
 
     fn secret(&self, name: String) -> Secret {
-        let workflows =
-            self.users_of(&name).iter().map(|release| release.stable.plan.name.clone()).collect();
+        let users = self.replica().users_of(&name);
+        let workflows = users.iter().map(|release| release.stable.plan.name.clone()).collect();
         Secret { name, workflows }
-    }
-
-    fn users_of(&self, name: &str) -> Vec<Release> {
-        let uses = |release: &Release| {
-            release.versions().any(|one| one.plan.secrets().any(|used| used == name))
-        };
-        self.catalogue.all().into_iter().filter(uses).collect()
-    }
-
-    async fn in_vault<T: Send + 'static>(
-        &self,
-        act: impl FnOnce(&Vault) -> io::Result<T> + Send + 'static,
-    ) -> io::Result<T> {
-        let vault = self.vault.clone();
-        spawn_blocking(move || act(&vault)).await?
     }
 }
 
@@ -84,7 +64,7 @@ fn check_name(name: &str) -> Result<(), Problem> {
     is_secret_name(name).then_some(()).ok_or_else(wrong)
 }
 
-fn broken(error: io::Error) -> Problem {
+pub(crate) fn broken(error: io::Error) -> Problem {
     Problem::new(
         StatusCode::INSUFFICIENT_STORAGE,
         format!("cannot use the folder of secrets: {error}"),

@@ -1,14 +1,17 @@
 //! The JSON of the REST API, which `--json` prints too.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use tactus_host::Schedule;
-use tactus_model::{Delivery, Function, Grants, Next, Plan, Queue, Quota, Rate, StageId};
+use tactus_model::{
+    Delivery, Function, Grants, Labels, Member, Next, Plan, Queue, Quota, Rate, StageId,
+};
 use tactus_sandbox::Promise;
 use tactus_telemetry::{Line, Runs};
 
-use crate::{Deployed, Status};
+use crate::Deployed;
 
 /// The most bytes in one uploaded file.
 pub const MAX_ARTIFACT_SIZE: usize = 4 << 30;
@@ -31,7 +34,7 @@ pub struct Secret {
 pub struct Node {
     /// From its node file.
     pub name: Option<String>,
-    /// For every workflow.
+    /// For every workflow. It is empty on a node that is no trigger, as the next is.
     pub listen: String,
     /// For the strict ones.
     pub strict_listen: String,
@@ -39,6 +42,41 @@ pub struct Node {
     pub control: String,
     /// The first served first.
     pub classes: Vec<Class>,
+}
+
+/// A node of the cluster, as it is now.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Peer {
+    /// What it says of itself.
+    #[serde(flatten)]
+    pub member: Member,
+    /// Whether it answers.
+    pub state: State,
+    /// Its runs in progress, and the stages that it has from other nodes.
+    pub load: Option<u64>,
+}
+
+/// How a node is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// It answers.
+    Up,
+    /// It answers, and gets no work that another node can take.
+    Draining,
+    /// It does not answer.
+    Down,
+    /// It cannot be asked, as the node that was asked cannot reach NATS.
+    Unknown,
+}
+
+/// A node that has begun to drain.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Drained {
+    /// Its name.
+    pub node: String,
+    /// The stages that it goes on getting, as no other node can take them, by workflow.
+    pub only_here: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// A class as it was asked for and as it runs.
@@ -103,8 +141,11 @@ pub struct Workflow {
     pub segments: Vec<Segment>,
     /// A newer version that gets some of the events.
     pub canary: Option<Canary>,
-    /// Since this version began to serve on this node.
+    /// On each node, since this version began to serve there.
     pub runs: Runs,
+    /// The nodes that did not answer, and so are not counted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreached: Vec<String>,
     /// What the host withholds from it, and how to get that.
     pub shortfall: Option<String>,
     /// Why it cannot serve at all.
@@ -134,6 +175,12 @@ pub struct Segment {
     pub quota: Quota,
     /// How many workers there are now.
     pub workers: u64,
+    /// The labels that they ask of their node.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub on: Labels,
+    /// In a cluster, the nodes that run them, and the workers on each.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<BTreeMap<String, u64>>,
     /// In order.
     pub stages: Vec<Stage>,
 }
@@ -203,22 +250,36 @@ fn micros(time: Duration) -> u64 {
 }
 
 /// Part of a workflow's log.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Logs {
     /// Oldest first.
-    pub lines: Vec<Line>,
-    /// The `after` with which to ask for more.
-    pub next: u64,
+    pub lines: Vec<Logged>,
+    /// The `after` with which to ask for more: a number, or in a cluster a string.
+    pub next: serde_json::Value,
+}
+
+/// A line of a log.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Logged {
+    /// In a cluster, the node that has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// What it says.
+    #[serde(flatten)]
+    pub line: Line,
 }
 
 impl Workflow {
-    pub(crate) fn new(Deployed { version, plan }: &Deployed, status: Status) -> Self {
-        let segments = (plan.segments.iter().enumerate())
-            .map(|(index, segment)| Segment {
+    /// As it was asked for, with nothing yet of how it runs.
+    pub(crate) fn new(Deployed { version, plan }: &Deployed, is_cluster: bool) -> Self {
+        let segments = (plan.segments.iter())
+            .map(|segment| Segment {
                 qos: segment.class.clone(),
                 quota: segment.quota.clone(),
-                in_force: status.segments.get(index).map(|(schedule, _)| schedule.clone()),
-                workers: status.segments.get(index).map_or(0, |&(_, workers)| workers),
+                in_force: None,
+                workers: 0,
+                on: segment.on.clone(),
+                nodes: is_cluster.then(BTreeMap::new),
                 stages: segment.stages.iter().map(|&id| Stage::new(plan, id)).collect(),
             })
             .collect();
@@ -227,7 +288,7 @@ impl Workflow {
             name: plan.name.clone(),
             version: version.number,
             deployed: version.created.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
-            url: status.url,
+            url: String::new(),
             qos: plan.class.value.clone(),
             deadline_us: plan.deadline.map(micros),
             timeout_us: micros(plan.timeout),
@@ -240,14 +301,15 @@ impl Workflow {
             max_age_us: plan.max_age.map(micros),
             delivery: plan.terms.delivery,
             auth: plan.auth.clone(),
-            sandbox: status.sandbox,
-            grants: status.grants,
+            sandbox: Vec::new(),
+            grants: Grants::default(),
             chain: plan.is_chain,
             canary: None,
             segments,
-            runs: status.runs,
-            shortfall: status.shortfall,
-            unavailable: status.unavailable,
+            runs: Runs::default(),
+            unreached: Vec::new(),
+            shortfall: None,
+            unavailable: None,
         }
     }
 

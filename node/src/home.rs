@@ -86,6 +86,11 @@ impl Home {
         self.0.join("catalogue.redb")
     }
 
+    /// What the node has noted of its cluster.
+    pub(crate) fn cluster(&self) -> PathBuf {
+        self.0.join("cluster.json")
+    }
+
     pub(crate) fn artifacts(&self) -> PathBuf {
         self.0.join("artifacts")
     }

@@ -1,22 +1,21 @@
 //! Makes the loops serve what the catalogue says: prepare a version, switch to it, retire the old.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tactus_controller::wire::{self, Logs};
-use tactus_controller::{Deployed, Release, Status};
+use tactus_controller::{Deployed, Release, Status, wire};
 use tactus_host::Host;
-use tactus_model::Plan;
+use tactus_model::{Member, Plan, Role};
 use tactus_mom::Keys;
-
+use tactus_telemetry::{Counters, Line};
 use tokio::time::timeout;
 
 use crate::class_loop::{Commons, Target};
 use crate::install::{Installed, Installer, Trial};
 use crate::journal::SharedLog;
-use crate::node::Config;
+use crate::node::{Config, check_reload};
 use crate::roster::Roster;
 
 /// How long a failed deploy waits for its workers' last words, and how many it shows.
@@ -32,9 +31,12 @@ pub(crate) struct Reconciler {
 }
 
 /// What the reconciler has done so far.
+#[derive(Default)]
 pub(crate) struct Books {
     pub roster: Arc<Roster>,
     pub workflows: HashMap<String, Entry>,
+    /// Of every version that is installed, or still retiring.
+    pub counters: Vec<Weak<Counters>>,
 }
 
 /// Or why the stored version cannot serve.
@@ -111,9 +113,13 @@ impl tactus_controller::Node for Reconciler {
             self.switch(name, None).await;
             return drop(self.books().workflows.remove(name));
         };
-        let at_hand: Vec<_> = self.entry(name, |entry| {
-            entry.prepared.take().into_iter().chain(entry.installed().cloned()).collect()
-        });
+        // Another controller may have changed a secret since it was prepared.
+        let is_current = |it: &Arc<Installed>| {
+            self.installer.setting(&it.deployed, &self.roster()).is_ok_and(|now| now == it.setting)
+        };
+        let prepared = self.entry(name, |entry| entry.prepared.take()).filter(is_current);
+        let at_hand: Vec<_> = self
+            .entry(name, |entry| prepared.into_iter().chain(entry.installed().cloned()).collect());
         let host = async |deployed| match at_hand.iter().find(|installed| installed.is(&deployed)) {
             Some(installed) => Ok(installed.clone()),
             None => self.install(&deployed, Trial::Skip).await,
@@ -133,7 +139,7 @@ impl tactus_controller::Node for Reconciler {
         let (roster, plan) = (self.roster(), &deployed.plan);
         let url = format!("{}/invoke/{}", roster.url(&plan.class.value), plan.name);
         let status = Status {
-            url,
+            url: roster.file.roles.contains(&Role::Trigger).then_some(url),
             shortfall: roster.shortfall(plan),
             sandbox: self.installer.walls.promises().into(),
             grants: roster.grants(&plan.name),
@@ -154,13 +160,27 @@ impl tactus_controller::Node for Reconciler {
         }
     }
 
-    fn logs(&self, name: &str, after: u64) -> Logs {
+    fn logs(&self, name: &str, after: u64) -> Vec<Line> {
         let log =
             self.books().workflows.get(name).map(|entry| entry.log.clone()).unwrap_or_default();
         let log = log.lock();
         // A reader that is ahead was reading the log of an earlier node.
         let after = if after > log.written() { 0 } else { after };
-        Logs { lines: log.after(after).cloned().collect(), next: log.written() }
+        log.after(after).cloned().collect()
+    }
+
+    fn load(&self) -> u64 {
+        self.books().counters.iter().filter_map(Weak::upgrade).map(|it| it.in_progress.get()).sum()
+    }
+
+    fn member(&self) -> Member {
+        self.roster().member()
+    }
+
+    fn set_members(&self, members: Vec<Member>) {
+        if **self.commons.members.borrow() != *members {
+            self.commons.members.send_replace(members.into());
+        }
     }
 
     fn describe(&self) -> wire::Node {
@@ -220,9 +240,9 @@ impl Reconciler {
     /// Applies the node file to the classes, all of it or none.
     async fn change_roster(&self, all: &[Release]) -> anyhow::Result<()> {
         self.config.node_file.as_ref().context("the node was started without --config")?;
-        let old = self.roster();
-        let (new, listeners) =
-            old.successor(self.config.read(&self.host)?, &self.host, &self.commons).await?;
+        let (old, file) = (self.roster(), self.config.read(&self.host)?);
+        check_reload(&old.file, &file)?;
+        let (new, listeners) = old.successor(file, &self.host, &self.commons).await?;
         for deployed in
             all.iter().flat_map(Release::versions).filter(|deployed| old.postings(deployed).is_ok())
         {
@@ -255,7 +275,11 @@ impl Reconciler {
     async fn install(&self, deployed: &Deployed, trial: Trial) -> Hosted {
         let shared =
             self.entry(&deployed.plan.name, |entry| (entry.log.clone(), entry.keys.clone()));
-        self.installer.install(deployed, &self.roster(), shared, trial).await.map(Arc::new)
+        let installed = self.installer.install(deployed, &self.roster(), shared, trial).await?;
+        let counters = &mut self.books().counters;
+        counters.retain(|other| other.strong_count() > 0);
+        counters.push(Arc::downgrade(&installed.counters));
+        Ok(installed.into())
     }
 
     /// Sends new requests to `next`, and lets go of what served before.

@@ -55,7 +55,8 @@ pub fn remove(name: &str, format: Format) -> Result<()> {
 }
 
 pub fn summary(Workflow { name, version, url, segments, canary, .. }: &Workflow) -> String {
-    let mut text = format!("{name} version {version} serves at {url}");
+    let place = if url.is_empty() { "once a trigger is up".into() } else { format!("at {url}") };
+    let mut text = format!("{name} version {version} serves {place}");
     let classes: BTreeMap<_, _> =
         segments.iter().map(|segment| (&segment.qos, &segment.in_force)).collect();
     for (class, in_force) in classes {
@@ -70,8 +71,12 @@ pub fn summary(Workflow { name, version, url, segments, canary, .. }: &Workflow)
     text
 }
 
-/// Says so if the workflow did not get the QoS that it asked for, or all of its sandbox.
+/// Says so if the workflow did not get the QoS that it asked for, all of its sandbox, or every node.
 pub fn warn(workflow: &Workflow) {
+    if !workflow.unreached.is_empty() {
+        let nodes = workflow.unreached.join(", ");
+        eprintln!("warning: no answer from {nodes}; a node catches up when it is back");
+    }
     if let Some(shortfall) = &workflow.shortfall {
         eprintln!("warning: {} did not get its QoS: {shortfall}", workflow.name);
     }

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use tactus_controller::wire::{Canary, Stage, Workflow};
+use tactus_controller::wire::{Canary, Logged, Stage, Workflow};
 use tactus_model::{Delivery, Function, Grants, Quota, Timestamp, show_size, show_time};
 use tactus_telemetry::MeanSplit;
 
@@ -65,7 +65,8 @@ fn facts(workflow: &Workflow) -> String {
     let deployed = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(workflow.deployed));
     let facts = [
         ("workflow", Some(format!("{name}, version {version}, deployed {deployed}"))),
-        ("url", Some(workflow.url.clone())),
+        ("url", Some(workflow.url.clone()).filter(|url| !url.is_empty())),
+        ("not counted", (!workflow.unreached.is_empty()).then(|| workflow.unreached.join(", "))),
         ("unavailable", workflow.unavailable.clone()),
         ("qos", Some(workflow.qos.clone() + if workflow.singleton { ", singleton" } else { "" })),
         ("not in force", workflow.shortfall.clone()),
@@ -144,7 +145,12 @@ fn segments(workflow: &Workflow) -> String {
         let (memory, log_rate, network) = (show_size(*memory), show_size(*log_rate), if *network { "the" } else { "no" });
         let secrets: String = secrets.iter().map(|name| format!(", the secret {name}")).collect();
         let quota = format!("each with {memory}, {processes} processes, {log_rate}/s of log, {network} network{secrets}");
-        format!("╭ asked for {qos}, in force {in_force}, {}\n│ {quota}\n{stages}", count(workers, "worker"))
+        let nodes = segment.nodes.as_ref().map(|nodes| {
+            let nodes: Vec<_> = nodes.iter().map(|(node, workers)| format!("{node} ({workers})")).collect();
+            format!(", on {}", if nodes.is_empty() { "no node".into() } else { nodes.join(", ") })
+        });
+        let nodes = nodes.unwrap_or_default();
+        format!("╭ asked for {qos}, in force {in_force}, {}{nodes}\n│ {quota}\n{stages}", count(workers, "worker"))
     });
     let (between, last) = if workflow.chain { ("▼\n", "╰ reply") } else { ("╰\n", "╰") };
     segments.collect::<Vec<_>>().join(between) + last
@@ -177,19 +183,20 @@ fn time(micros: u64) -> String {
 }
 
 pub fn logs(name: &str, follow: bool, format: Format) -> Result<()> {
-    let (client, mut after) = (Client::find()?, 0);
+    let (client, mut after) = (Client::find()?, String::new());
     loop {
-        let logs = client.logs(name, after)?;
+        let logs = client.logs(name, &after)?;
         for line in &logs.lines {
-            format.print(line, |line| {
+            format.print(line, |Logged { node, line }| {
                 let time = Timestamp(line.time_us);
-                format!("{time} v{} {}: {}", line.version, line.stage, line.text)
+                let node = node.as_ref().map(|node| format!(" {node}")).unwrap_or_default();
+                format!("{time}{node} v{} {}: {}", line.version, line.stage, line.text)
             })?;
         }
         if !follow {
             return Ok(());
         }
-        after = logs.next;
+        after = logs.next.as_str().map_or(logs.next.to_string(), String::from);
         thread::sleep(FOLLOW_EVERY);
     }
 }

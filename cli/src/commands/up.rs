@@ -76,7 +76,11 @@ pub fn serve(
         // A file that may not grow is then an error to report, and not the end of the node.
         drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
         let home = config.home.clone();
-        let mut node = Node::start(config).await?;
+        // A node that joins a cluster may wait a long while for NATS.
+        let mut node = tokio::select! {
+            node = Node::start(config) => node?,
+            () = signalled() => return Ok(()),
+        };
         let client = Client::local(&home)?;
         let work = async {
             match tokio::task::spawn_blocking(move || first(&client)).await?? {
