@@ -10,7 +10,7 @@ CARGO := cargo build --release --locked --target-dir build/cargo
 .DELETE_ON_ERROR:
 
 all: $(addprefix build/,handler.so handler.wasm filters.so filters.wasm burn.so forward.so \
-	ends.so command command.wasm spawn echo generate nats jetstream redis workerd)
+	ends.so nap.so command command.wasm spawn echo quic generate nats jetstream redis workerd)
 
 build:
 	mkdir -p $@
@@ -33,6 +33,10 @@ build/spawn: bare/spawn.c Makefile | build
 build/echo: bare/examples/echo.rs bare/Cargo.toml bare/Cargo.lock | build
 	$(CARGO) --example echo --manifest-path bare/Cargo.toml
 	cp build/cargo/release/examples/echo $@
+
+build/quic: bare/examples/quic.rs bare/Cargo.toml bare/Cargo.lock | build
+	$(CARGO) --example quic --features quic --manifest-path bare/Cargo.toml
+	cp build/cargo/release/examples/quic $@
 
 build/generate: $(wildcard generator/Cargo.* generator/src/*.rs generator/examples/*.rs) | build
 	$(CARGO) --example generate --manifest-path generator/Cargo.toml

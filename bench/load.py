@@ -14,7 +14,7 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from .build import BENCH
-from .errors import BenchError
+from .errors import BenchError, WrongStatus
 from .node import Header, Service
 from .processes import run
 
@@ -78,7 +78,7 @@ class Connection:
         except (OSError, HTTPException) as error:
             raise BenchError(f"no answer: {error}") from error
         if response.status != status:
-            raise BenchError(f"status {response.status}: {answer[:500].decode(errors='replace')}")
+            raise WrongStatus(response.status, answer)
         return answer
 
 

@@ -28,6 +28,10 @@ class Metric(Enum):
     OFFERED = "Flood/s", "", 0
     FAILED = "Not 200 or 429", "", 0
     GENERATOR_PERCENT = "Generator's core", "%", 0
+    CROSSING_MB = "Crossing", "MB/s", 0
+    SLOW_PERCENT = "The slow node's share", "%", 1
+    DEPLOYED_MS = "Until the deploy returns", "ms", 0
+    AGREED_MS = "Until all have answered", "ms", 0
     FLUSH_US = "Write and flush", "µs", 0
     HEALTHY_MS = "Until /healthz", "ms", 0
     ACCEPTING_MS = "Until a 202", "ms", 0

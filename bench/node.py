@@ -9,7 +9,7 @@ from typing import Literal
 
 from . import procfs
 from .errors import BenchError
-from .processes import LOOPBACK, START_SECONDS, Site, poll, run
+from .processes import LOOPBACK, START_SECONDS, Site, Word, poll, run
 
 # Keys of a workflow file.
 Settings = Mapping[str, str | int]
@@ -55,14 +55,15 @@ class Stage:
 
 
 class Node:
-    """Has default settings, and stops with its site."""
+    """Has default settings unless it has a node file, and stops with its site."""
 
-    def __init__(self, site: Site, binary: Path) -> None:
+    def __init__(self, site: Site, binary: Path, config: Path | None = None) -> None:
         self.site = site
         self._binary = binary
+        self._config: tuple[Word, ...] = ("--config", config) if config else ()
         # An inherited TACTUS_URL would send the deploy to someone's real node.
         self._env = {key: text for key, text in os.environ.items() if not key.startswith("TACTUS_")}
-        self.home = site.folder / "home"
+        self.home = site.folder / (config.stem if config else "home")
         self.home.mkdir(mode=0o700)
         self._env["TACTUS_HOME"] = str(self.home)
         self.start()
@@ -71,12 +72,16 @@ class Node:
         """After `kill`, this gives the same state folder a new process and new ports."""
         any_port = f"{LOOPBACK}:0"
         ports = ("--listen", any_port, "--strict-listen", any_port, "--control", any_port)
-        self._daemon = self.site.start(self._binary, "up", *ports, "--json", env=self._env)
+        command = (self._binary, "up", *ports, *self._config, "--json")
+        self._daemon = self.site.start(*command, env=self._env)
         self.pid = self._daemon.pid
         self.addresses: Mapping[str, str] = json.loads(self._daemon.first_line())
 
     def kill(self) -> None:
         self._daemon.kill()
+
+    def command(self, *words: Word) -> bytes:
+        return run(self._binary, *words, env=self._env, timeout=START_SECONDS)
 
     def deploy(
         self, name: str, stages: Sequence[Stage], settings: Settings, answer: Answer
@@ -84,13 +89,17 @@ class Node:
         """The service is on the port of the workflow's class."""
         lines = [*_pairs({"name": name, **settings}), *(stage.toml() for stage in stages)]
         workflow = self.site.write("workflow.toml", "\n".join(lines) + "\n")
-        run(self._binary, "deploy", workflow, env=self._env, timeout=START_SECONDS)
+        self.command("deploy", workflow)
         address = self.addresses["strict_listen" if settings.get("qos") == "strict" else "listen"]
         return Service(f"{address}/invoke/{name}", self.pid, answer)
 
     def await_no_workers(self, seconds: int) -> None:
         if not poll(lambda: not procfs.workers(self.pid), seconds):
             raise BenchError(f"{procfs.workers(self.pid)} workers are left after {seconds} s")
+
+
+def toml(table: Mapping[str, Toml]) -> str:
+    return "\n".join([*_pairs(table), ""])
 
 
 def _pairs(table: Mapping[str, Toml]) -> list[str]:

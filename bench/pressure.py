@@ -44,7 +44,7 @@ def probe(
         if loaded:
             figures = _under_load(node, burners, service, pace, seconds)
         else:
-            figures = _timings(Offer(node.site, [service], pace, seconds).report())
+            figures = timings(Offer(node.site, [service], pace, seconds).report())
         check(service, SMALL)
     return figures
 
@@ -88,13 +88,13 @@ def _under_load(
     # Its own limit is for a harness that is killed. Otherwise it stops with the site.
     stress = node.site.start("stress-ng", f"--cpu={procfs.CORES}", f"--timeout={span + 60}s")
     time.sleep(MARGIN_SECONDS)
-    timings = _timings(Offer(node.site, [service], pace, seconds).report())
+    figures = timings(Offer(node.site, [service], pace, seconds).report())
     if stress.exited():
         raise BenchError("stress-ng ended early")
-    return {**timings, Metric.OFFERED: _flooded(flood)[Metric.OFFERED]}
+    return {**figures, Metric.OFFERED: _flooded(flood)[Metric.OFFERED]}
 
 
-def _timings(report: Report) -> Figures:
+def timings(report: Report) -> Figures:
     if not report.latency:
         raise BenchError(f"no answer was a 200: {report}")
     return {

@@ -80,10 +80,10 @@ class Daemon:
             raise BenchError(f"{self.name} failed")
         return self._stdout.read_text().splitlines()[-1]
 
-    def await_port(self, port: int) -> None:
+    def await_port(self, port: int, address: str = LOOPBACK) -> None:
         def accepts() -> bool:
             with socket.socket() as probe:
-                return probe.connect_ex((LOOPBACK, port)) == 0
+                return probe.connect_ex((address, port)) == 0
 
         self._await(f"listen on port {port}", accepts)
 
@@ -127,11 +127,11 @@ class Site:
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self.folder = folder
         self.daemons: list[Daemon] = []
-        self._cleanup = cleanup
+        self.cleanup = cleanup
 
     def start(self, *command: Word, env: Environment | None = None) -> Daemon:
         daemon = Daemon(command, env, logs=self.folder / f"daemon-{len(self.daemons)}")
-        self._cleanup.callback(daemon.stop)
+        self.cleanup.callback(daemon.stop)
         self.daemons.append(daemon)
         return daemon
 

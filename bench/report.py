@@ -13,6 +13,9 @@ RANGED = (
     Metric.PER_SECOND,
     Metric.ACCEPTED,
     Metric.COMPLETED,
+    Metric.CROSSING_MB,
+    Metric.SLOW_PERCENT,
+    Metric.AGREED_MS,
     Metric.FLUSH_US,
 )
 

@@ -3,7 +3,7 @@
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -91,7 +91,7 @@ class Broker(Subject):
 
     name: str
     peer: Path
-    server: tuple[str, ...]  # a command that takes `--port N`
+    server: tuple[str, ...]  # a command that takes an address next, and then `--port N`
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -102,11 +102,18 @@ class Broker(Subject):
         return (self.server[0],)
 
     def _start(self, site: Site, stages: int) -> Service:
-        port = free_port()
-        site.start(*self.server, "--port", str(port)).await_port(port)
-        peer = (self.peer, f"-broker={LOOPBACK}:{port}")
-        for index in range(stages):
-            site.start(*peer, f"-stage={index}", f"-last={index + 1 == stages}").first_line()
+        return self._start_in(site, LOOPBACK, [nullcontext()] * stages)
+
+    def _start_in(
+        self, site: Site, address: str, places: Sequence[AbstractContextManager[None]]
+    ) -> Service:
+        """Each stage starts inside its place."""
+        port, stages = free_port(), len(places)
+        site.start(*self.server, address, "--port", str(port)).await_port(port, address)
+        peer = (self.peer, f"-broker={address}:{port}")
+        for index, place in enumerate(places):
+            with place:
+                site.start(*peer, f"-stage={index}", f"-last={index + 1 == stages}").first_line()
         gateway = site.start(*peer)
         return Service(gateway.first_line(), gateway.pid, adding(stages))
 
@@ -162,8 +169,8 @@ class Subjects:
     def __init__(self, tactus: Path) -> None:
         self.hyper = (Hyper("current-thread"), Hyper("multi-thread"))
 
-        redis = ("redis-server", "--bind", LOOPBACK, "--save", "", "--appendonly", "no")
-        self.nats = Broker("nats", build.NATS_PEER, ("nats-server", "--addr", LOOPBACK))
+        redis = ("redis-server", "--save", "", "--appendonly", "no", "--bind")
+        self.nats = Broker("nats", build.NATS_PEER, ("nats-server", "--addr"))
         self.peers = (Workerd(), self.nats, Broker("redis", build.REDIS_PEER, redis))
 
         dlf = Function("dlf", build.HANDLER_DLF)

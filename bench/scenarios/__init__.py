@@ -3,6 +3,7 @@
 from ..model import Scenario
 from ..subjects import Subjects
 from .chains import chain, commands, footprint, large
+from .nodes import agree, balance, bulk, hop, shared_link
 from .qos import overload, scaled_to_zero, strict
 from .routing import fanout, rules
 from .stored import async_runs, backlog
@@ -17,5 +18,7 @@ def catalogue(subjects: Subjects, seconds: int | None) -> dict[str, Scenario]:
         *(scenario(subjects, *timing) for scenario in (strict, overload, scaled_to_zero)),
         *(scenario(subjects, *timing) for scenario in (rules, fanout, async_runs)),
         backlog(subjects),
+        *(scenario(subjects, *timing) for scenario in (hop, bulk, shared_link, balance)),
+        agree(subjects),
     )
     return {scenario.name: scenario for scenario in scenarios}

@@ -1,0 +1,138 @@
+"""Measurements of more than one node."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http import HTTPStatus
+
+from . import build
+from .cluster import FRONT, Cluster, Spread
+from .errors import BenchError, WrongStatus
+from .load import SMALL, TIMEOUT_SECONDS, Caller, check, make_body, wrk
+from .measure import MB, WARM_UP_SECONDS
+from .model import Figures, Metric
+from .network import Network
+from .node import Function, Service, Stage, Toml, adding
+from .openloop import Offer, Pace
+from .pressure import MARGIN_SECONDS, PROBE_CONNECTIONS, PROBE_PRIORITY, timings
+from .processes import START_SECONDS, poll, run, temporary_site
+from .subjects import Subject, Tactus
+
+MIB = 1 << 20
+BULK_CONNECTIONS = 4
+HEAVY_MIB = 64
+STRICT_RATE = 1000
+# What one call takes on each node.
+NAPS_MS = {"fast": 4, "slow": 8}
+# Or a pool of sleepers would grow until no node had a limit.
+FEW_WORKERS: Mapping[str, Toml] = {"class": {"best-effort": {"workers": 5}}}
+CALLERS = 32
+CROWD = 50
+
+
+def bulk(subject: Subject, stages: int, crossings: int, seconds: int) -> Figures:
+    body = make_body(MIB)
+    with subject.serve(stages) as service:
+        check(service, body, WARM_UP_SECONDS)
+        summary = wrk(service, body, connections=BULK_CONNECTIONS, seconds=seconds)
+        check(service, body)
+    return {Metric.CROSSING_MB: summary.per_second * crossings * MIB / MB}
+
+
+def bare_stream(seconds: int) -> Figures:
+    with temporary_site() as site:
+        back, certificate = Network(site).add(), site.folder / "certificate"
+        with back.entered():
+            address = site.start(build.QUIC, "sink", f"{back.address}:0", certificate).first_line()
+        command = (build.QUIC, "send", address, certificate, str(seconds))
+        per_second = float(run(*command, timeout=seconds + TIMEOUT_SECONDS))
+    return {Metric.CROSSING_MB: per_second / MB}
+
+
+def beside_bulk(strict: Spread, carrier: Spread, *, loaded: bool, seconds: int) -> Figures:
+    pace, body = Pace(STRICT_RATE, PROBE_CONNECTIONS, PROBE_PRIORITY), make_body(HEAVY_MIB * MIB)
+    with temporary_site() as site:
+        front = strict.front(site)
+        service, heavy = strict.deploy(front, 1), carrier.deploy(front, 1, "bulk")
+        check(service, SMALL)
+        check(heavy, body)
+        Offer(site, [service], pace, seconds=1).report()  # to warm up
+        if not loaded:
+            return timings(Offer(site, [service], pace, seconds).report())
+        with ThreadPoolExecutor() as pool:
+            span = seconds + 2 * MARGIN_SECONDS
+            transfer = pool.submit(wrk, heavy, body, connections=2, seconds=span)
+            time.sleep(MARGIN_SECONDS)
+            figures = timings(Offer(site, [service], pace, seconds).report())
+        check(service, SMALL)
+    return {**figures, Metric.CROSSING_MB: transfer.result().per_second * len(body) / MB}
+
+
+def shares(subject: Tactus, seconds: int) -> Figures:
+    """Each answer is the nap that it took, which tells the node."""
+    with temporary_site() as site:
+        network = Network(site)
+        cluster = Cluster(site, subject, network.front.address)
+        front = cluster.join(FRONT, roles=["controller", "trigger", "mom"])
+        for name, nap in NAPS_MS.items():
+            state = cluster.join(name, network.add(), **FEW_WORKERS).home / "state" / "nap"
+            state.mkdir(parents=True)
+            (state / "nap").write_text(str(nap))
+        cluster.await_members()
+        service = front.deploy("nap", [Stage("nap", Function("dlf", build.NAP))], {}, bytes)
+        _count_answers(service, 1)  # for the pools to grow
+        answers = _count_answers(service, seconds)
+    if strays := set(answers) - set(NAPS_MS.values()):
+        raise BenchError(f"no node naps for {strays} ms")
+    return {
+        Metric.PER_SECOND: answers.total() / seconds,
+        Metric.SLOW_PERCENT: answers[NAPS_MS["slow"]] / answers.total() * 100,
+    }
+
+
+def _count_answers(service: Service, seconds: int) -> Counter[int]:
+    end = time.monotonic() + seconds
+
+    def call(_: int) -> Counter[int]:
+        answers: Counter[int] = Counter()
+        with Caller(service) as caller:
+            while time.monotonic() < end:
+                answers[json.loads(caller.post(SMALL))] += 1
+        return answers
+
+    with ThreadPoolExecutor(CALLERS) as pool:
+        return sum(pool.map(call, range(CALLERS)), Counter())
+
+
+def agreement(subject: Tactus) -> Figures:
+    with temporary_site() as site:
+        cluster = Cluster(site, subject)
+        for number in range(CROWD):
+            cluster.join(f"node-{number}")
+        cluster.await_members()
+        start = time.monotonic()
+        subject.deploy(cluster.nodes[0], 1)
+        deployed = time.monotonic()
+        for number, node in enumerate(cluster.nodes):
+            url = f"{node.addresses['listen']}/invoke/{subject.name}"
+            if not poll(partial(_serves, Service(url, node.pid, adding(1))), START_SECONDS):
+                raise BenchError(f"node-{number} does not serve after {START_SECONDS} s")
+        served = time.monotonic()
+    return {
+        Metric.DEPLOYED_MS: (deployed - start) * 1000,
+        Metric.AGREED_MS: (served - start) * 1000,
+    }
+
+
+def _serves(service: Service) -> bool:
+    """False while the node has not heard of the workflow. Any other error fails."""
+    try:
+        check(service, SMALL)
+    except WrongStatus as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return False
+    return True
