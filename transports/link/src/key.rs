@@ -22,6 +22,8 @@ impl ClusterKey {
         if secret.len() < SHORTEST {
             return Err(ShortKey(secret.len()));
         }
+        // A process's first random byte takes tens of milliseconds, which are better spent here than on a real-time loop.
+        let _ = aws_lc_rs::rand::fill(&mut [0]);
         Ok(Self(hkdf::Salt::new(hkdf::HKDF_SHA256, b"tactus link").extract(secret)))
     }
 
