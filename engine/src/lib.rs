@@ -145,7 +145,7 @@ impl<C> Engine<C> {
                 Milestone::Handed => run.start_work(now, &self.plan, &mut self.timers),
                 Milestone::Recalled { .. } => run.end_work(now, &self.plan, &mut self.timers),
                 Milestone::Back(worked) => {
-                    run.start_work(now - worked, &self.plan, &mut self.timers)
+                    run.start_work(now - worked, &self.plan, &mut self.timers);
                 }
                 Milestone::Claimable | Milestone::Away => {}
             }

@@ -12,7 +12,7 @@ use tactus_controller::{Deployed, wire};
 use tactus_host::{Grant, Host};
 use tactus_model::{
     BEST_EFFORT, Class, FileMistake, Grants, Limits, MAX_FILE_SIZE, Member, NodeFile, Plan,
-    Requirement, STRICT, without_bom,
+    Requirement, Role, STRICT, without_bom,
 };
 
 use tactus_pool::{Posting, Seats};
@@ -173,6 +173,15 @@ impl Roster {
     pub fn hosted(&self, Deployed { version, plan }: &Deployed) -> Vec<bool> {
         let node = self.member();
         (0..plan.segments.len()).map(|segment| node.hosts(plan, version, segment)).collect()
+    }
+
+    /// Whether a deploy should go on without this node, if it lacks a class or a backend. One that
+    /// is there only to take or relay events is needed for every workflow.
+    pub fn is_bystander(&self, deployed: &Deployed) -> bool {
+        let has = |role| self.file.roles.contains(&role);
+        self.file.cluster.is_some()
+            && !self.hosted(deployed).contains(&true)
+            && (has(Role::Invoker) || !has(Role::Trigger) && !has(Role::Mom))
     }
 
     /// How each segment of a version would run, or why these classes cannot run it.

@@ -15,6 +15,9 @@ use crate::note::Note;
 /// Up to this size, a frame is all head, and needs no allocation.
 const INLINE: usize = 4 << 10;
 
+/// No true time is as long, and sums of shorter ones do not overflow.
+pub(crate) const LONGEST: Duration = Duration::from_secs(1 << 40);
+
 /// How to make an event of the bytes that follow a note: its attributes, and then its body.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Shape {
@@ -130,6 +133,7 @@ impl Cargo {
                 }),
         };
         shape.attributes <= 4 * attributes::MAX_SIZE
+            && shape.queued < LONGEST
             && sizes.0 <= plan.max_body
             && shape.attributes.saturating_add(sizes.1) <= self.len()
     }

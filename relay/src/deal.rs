@@ -42,7 +42,7 @@ impl Relay {
             while let Some(next) = turn.broker.peek(segment)
                 && !(self.hosted[segment] && next.placed)
                 && (!stays || pools.is_saturated(segment))
-                && self.claiming.len() < CLAIMS
+                && (!next.unclaimed || self.claiming.len() < CLAIMS)
             {
                 let (since, choice) = (next.since, self.choose(next, turn.now));
                 if stays && choice != Choice::Here && !turn.has_come(since + PATIENCE) {
@@ -66,8 +66,9 @@ impl Relay {
     /// False if it has to wait.
     fn place_one(&mut self, ticket: Ticket, turn: &mut Turn) -> bool {
         let Some(message) = turn.broker.pinned(ticket) else { return true };
+        let must_wait = message.unclaimed && self.claiming.len() >= CLAIMS;
         match self.choose(message, turn.now) {
-            Choice::There(_) if self.claiming.len() >= CLAIMS || !turn.broker.may_begin(ticket) => {
+            Choice::There(_) if must_wait || !turn.broker.may_begin(ticket) => {
                 return false;
             }
             Choice::There(to) => {

@@ -143,10 +143,6 @@ impl Direct {
         self.memos.extend(origin.map(|origin| (origin, now, Note::Moved { errand, to, stage })));
     }
 
-    pub fn has_lent(&self, errand: Errand) -> bool {
-        self.loans.contains_key(&errand)
-    }
-
     /// Hears that a job has left the member that it was lent to.
     pub fn left(
         &mut self,

@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use tactus_model::{Cause, Failure, Plan, StageId, Task};
-use tactus_mom::{Event, Exit, Fault, Handled, Message, Report, Stop, Ticket};
+use tactus_mom::{Exit, Fault, Handled, Message, Report, Stop, Ticket};
 use tactus_pool::Turn;
+use tactus_shm::Arena;
 
-use crate::cargo::{Cargo, Shape, buffers};
+use crate::cargo::{Cargo, LONGEST, Shape, buffers};
 use crate::note::{Address, Answer, Errand, Job, Note, Passage, Verdict};
 use crate::{Relay, Way};
 
@@ -30,7 +31,7 @@ pub(crate) struct Out {
 }
 
 impl Out {
-    pub fn is(&self, errand: Errand) -> bool {
+    fn is(&self, errand: Errand) -> bool {
         self.errand.serial == errand.serial
     }
 }
@@ -91,7 +92,11 @@ impl Relay {
         Some(stage)
     }
 
-    pub(crate) fn settle(&mut self, answer: Answer, mut cargo: Cargo, turn: &mut Turn) {
+    pub(crate) fn awaits(&self, errand: Errand) -> bool {
+        self.errands.get(&errand.ticket()).is_some_and(|out| out.is(errand))
+    }
+
+    pub(crate) fn settle(&mut self, answer: Answer, cargo: Cargo, turn: &mut Turn) {
         let Answer { errand, steps, left, verdict } = answer;
         let Some(out) = self.errands.remove(&errand.ticket()) else { return };
         if out.cancelled.is_some() {
@@ -103,34 +108,20 @@ impl Relay {
             via.record(turn.now.duration_since(out.sent).saturating_sub(worked), plan);
         }
         turn.broker.come_back(&out.message, worked);
-        let permit = &out.message.event.permit;
-        let event = |shape: &Shape, cargo: &mut Cargo| {
-            let event = cargo.holds(shape, plan).then(|| cargo.event(shape, arena))??;
-            Some(Event { permit: permit.clone(), ..event })
+        if matches!(verdict, Verdict::Declined) {
+            return self.deal_again(out.message, turn);
+        }
+        let mut result = match unpack(verdict, cargo, plan, arena) {
+            Some(result) => result,
+            None => {
+                let why =
+                    "the answer of another node does not fit the workflow or its shared memory";
+                Err(Fault { failure: Failure::at(out.stage, Cause::Failed, why), input: None })
+            }
         };
-        let result = match verdict {
-            Verdict::Declined => return self.deal_again(out.message, turn),
-            Verdict::Passed(Passage { stage, rule, took }, shape) => event(&shape, &mut cargo)
-                .map(|event| Ok(Handled { stage, exit: Exit::Rule(rule), event, took })),
-            Verdict::Split { stage, took, event: shape, table } => event(&shape, &mut cargo)
-                .zip(cargo.buffer(table, 0, arena))
-                .map(|(event, table)| {
-                    Ok(Handled { stage, exit: Exit::Elements(table), event, took })
-                }),
-            Verdict::Failed(failure, input) => Some(Err(Fault {
-                failure,
-                input: input.and_then(|shape| event(&shape, &mut cargo)),
-            })),
-        };
-        let names_a_stage = |result: &Result<Handled, Fault>| {
-            let stage =
-                result.as_ref().map_or_else(|fault| fault.failure.stage, |done| Some(done.stage));
-            stage.is_none_or(|stage| stage < plan.stages.len())
-        };
-        let result = result.filter(names_a_stage).unwrap_or_else(|| {
-            let why = "the answer of another node does not fit the workflow's shared memory";
-            Err(Fault { failure: Failure::at(out.stage, Cause::Failed, why), input: None })
-        });
+        if let Ok(Handled { event, .. }) | Err(Fault { input: Some(event), .. }) = &mut result {
+            event.permit = out.message.event.permit;
+        }
         turn.reports.push(Report { ticket: errand.ticket(), steps, result });
     }
 
@@ -222,6 +213,34 @@ impl Relay {
             direct.send(peer, self.frame.begin(self.identity.id, &Note::Cancel(errand)), now);
         }
     }
+}
+
+/// What a worker made of an errand, unless that cannot be so or the arena is full.
+fn unpack(
+    verdict: Verdict,
+    mut cargo: Cargo,
+    plan: &Plan,
+    arena: &Arena,
+) -> Option<Result<Handled, Fault>> {
+    let mut event = |shape| cargo.holds(&shape, plan).then(|| cargo.event(&shape, arena))?;
+    let (stage, took, event, exit) = match verdict {
+        Verdict::Passed(Passage { stage, rule, took }, shape) => {
+            (stage, took, event(shape)?, Exit::Rule(rule))
+        }
+        Verdict::Split { stage, took, event: shape, table } => {
+            (stage, took, event(shape)?, Exit::Elements(cargo.buffer(table, 0, arena)?))
+        }
+        Verdict::Failed(failure, input) if failure.stage < Some(plan.stages.len()) => {
+            return Some(Err(Fault { failure, input: input.and_then(event) }));
+        }
+        Verdict::Failed(..) | Verdict::Declined => return None,
+    };
+    (stage < plan.stages.len() && took < LONGEST).then_some(Ok(Handled {
+        stage,
+        exit,
+        event,
+        took,
+    }))
 }
 
 /// Whether the `retry` and `catch` of a lost message's stage apply. Its worker may have gone on to

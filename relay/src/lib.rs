@@ -147,7 +147,7 @@ impl Relay {
         }
     }
 
-    /// Acts on mail, or gives back what is meant for another install of the same version.
+    /// Acts on mail, and gives back what may be meant for another install of the same version.
     pub fn receive<C>(
         &mut self,
         mail: Mail,
@@ -155,41 +155,32 @@ impl Relay {
         turn: &mut Turn,
     ) -> Option<Mail> {
         let Mail { version, note, cargo, source } = mail;
-        match (note, &mut self.way, source.peer()) {
-            (Note::Job(job), ..) => {
-                self.welcome(job, cargo, source, (engine, pools), turn);
-                return None;
-            }
-            (Note::Answer(answer), ..)
-                if self
-                    .errands
-                    .get(&answer.errand.ticket())
-                    .is_some_and(|out| out.is(answer.errand)) =>
-            {
+        match note {
+            Note::Job(job) => self.welcome(job, cargo, source, (engine, pools), turn),
+            Note::Answer(answer) if self.awaits(answer.errand) => {
                 self.settle(answer, cargo, turn);
                 source.finish();
-                return None;
             }
-            (Note::Left { errand, load, delay }, Way::Direct(direct), _)
-                if direct.has_lent(errand) =>
-            {
-                direct.left(errand, load, delay, turn.now);
-                return None;
+            note => {
+                source.peer().into_iter().for_each(|from| self.hear(&note, from, engine, turn));
+                return Some(Mail { version, note, cargo, source });
             }
-            (note, way, from) => {
-                match (&note, way, from) {
-                    (&Note::Resized { segment, load }, Way::Direct(direct), Some(from)) => {
-                        direct.resized(from, segment, load, turn.now);
-                    }
-                    (&Note::Moved { errand, to, stage }, ..) => {
-                        self.follow(errand, to, stage, turn)
-                    }
-                    (&Note::Lost(errand), ..) => self.lose_passed_on(errand, turn),
-                    (&Note::Cancel(errand), ..) => self.turn_out(errand, engine, turn),
-                    _ => {}
-                }
-                Some(Mail { version, note, cargo, source })
+        }
+        None
+    }
+
+    /// Acts on a note that has no event with it, if it is about a job of this install.
+    fn hear<C>(&mut self, note: &Note, from: SocketAddr, engine: &mut Engine<C>, turn: &mut Turn) {
+        let Way::Direct(direct) = &mut self.way else { return };
+        match *note {
+            Note::Left { errand, ref load, delay } => {
+                direct.left(errand, load.clone(), delay, turn.now);
             }
+            Note::Resized { segment, load } => direct.resized(from, segment, load, turn.now),
+            Note::Moved { errand, to, stage } => self.follow(errand, to, stage, turn),
+            Note::Lost(errand) => self.lose_passed_on(errand, turn),
+            Note::Cancel(errand) => self.turn_out(errand, engine, turn),
+            Note::Job(_) | Note::Answer(_) => {}
         }
     }
 

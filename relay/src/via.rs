@@ -108,9 +108,12 @@ impl Drop for Reader {
     }
 }
 
+/// The address of its carrier, and its name.
+type TopicId = (usize, Box<str>);
+
 /// The topics that a loop reads. Versions share them, so that a deploy does not upset a group.
 pub struct Readers {
-    by_topic: RefCell<FxHashMap<(usize, Box<str>), Weak<Reader>>>,
+    by_topic: RefCell<FxHashMap<TopicId, Weak<Reader>>>,
     deliver: Rc<dyn Fn(Mail)>,
 }
 

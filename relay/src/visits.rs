@@ -223,10 +223,10 @@ impl Relay {
     fn send(&mut self, to: &Address, source: Option<Source>, turn: &Turn) {
         match (&mut self.way, to, source) {
             (Way::Direct(direct), Address::Peer(to), _) => {
-                direct.send(*to, &mut self.frame, turn.now)
+                direct.send(*to, &mut self.frame, turn.now);
             }
             (_, Address::Topic(to), Some(Source::Backend(held))) => {
-                held.pass_on(to, &mut self.frame)
+                held.pass_on(to, &mut self.frame);
             }
             (_, _, source) => source.into_iter().for_each(Source::finish),
         }

@@ -91,6 +91,16 @@ fn a_failure_or_a_timeout_on_another_node_names_its_stage() {
 }
 
 #[test]
+fn only_the_nodes_that_a_workflow_selects_need_its_class() {
+    let cluster = Cluster::start(&["", "[class.bulk]\npolicy = 'batch'"]);
+    let stage = probe(Kind::Dlf);
+    cluster[0].deploy("qos = 'bulk'", &[&stage]).fails_with(&["n0", "no class `bulk`"]);
+    cluster[0].deploy("qos = 'bulk'", &[&on(1, &stage)]).ok();
+    assert_eq!(cluster[1].post("", "well").text(), "well");
+    cluster[0].call("").problem(503, "no class `bulk`");
+}
+
+#[test]
 fn a_chain_stays_on_its_node_until_that_is_busy() {
     let cluster = Cluster::start(&[""; 2]);
     cluster[0].deploy("", &[&probe(Kind::Dlf)]).ok();
