@@ -18,10 +18,10 @@ use crate::{Cluster, broken, lock};
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
 impl<N: Node> Cluster<N> {
-    /// Ends only if another node has taken this one's name. `trouble` has been reported already.
-    pub(crate) async fn keep_up(self: Arc<Self>, trouble: Option<Problem>) -> Problem {
-        let (mut tasks, mut busy) = (JoinSet::new(), BTreeSet::new());
-        let (mut is_cut_off, mut failures) = (trouble.is_some(), BTreeMap::new());
+    /// Ends only if another node has taken this one's name. If it `is_cut_off`, it has said so.
+    pub(crate) async fn keep_up(self: Arc<Self>, mut is_cut_off: bool) -> Problem {
+        let (mut tasks, mut busy, mut failures) =
+            (JoinSet::new(), BTreeSet::new(), BTreeMap::new());
         loop {
             sleep(POLL_EVERY).await;
             match self.keep_seat().await {

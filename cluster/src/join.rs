@@ -1,6 +1,5 @@
 //! Joining a cluster, with all that the node had while it was alone, and leaving it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -65,17 +64,16 @@ impl<N: Node> Cluster<N> {
         cluster.tell_node();
 
         let is_new = cluster.notes.is_blank();
-        let trouble = |outcome: Result<(), Problem>| match outcome {
+        let own = if is_new { cluster.own_keys()? } else { Vec::new() };
+        let bear = |outcome: Result<(), Problem>| match outcome {
             Err(why) if is_new || why.status == NAME_TAKEN => Err(why),
-            outcome => Ok(outcome.inspect_err(warn_cut_off).err()),
+            outcome => Ok(outcome.inspect_err(warn_cut_off).is_err()),
         };
-        let mut trouble_so_far = trouble(insist(is_new, || cluster.read_in(is_new)).await)?;
+        let is_cut_off = bear(insist(is_new, || cluster.read_in(&own)).await)?;
         cluster.replica.start().await;
         // Only now, so that no deploy waits for a node that is still catching up.
-        if trouble_so_far.is_none() {
-            trouble_so_far = trouble(insist(is_new, || cluster.take_seat()).await)?;
-        }
-        tasks.spawn(cluster.clone().keep_up(trouble_so_far));
+        let is_cut_off = is_cut_off || bear(insist(is_new, || cluster.take_seat(&own)).await)?;
+        tasks.spawn(cluster.clone().keep_up(is_cut_off));
         Ok(Membership { cluster, tasks })
     }
 
@@ -96,27 +94,35 @@ impl<N: Node> Cluster<N> {
         self.ledger.catch_up().await.map(|()| is_written)
     }
 
-    async fn read_in(&self, is_new: bool) -> Result<(), Problem> {
+    async fn read_in(&self, own: &[Key]) -> Result<(), Problem> {
         self.ledger.catch_up().await?;
         self.check_name().await?;
-        if is_new && self.notes.is_blank() {
-            self.carry_over().await?;
+        if self.notes.is_blank() {
+            self.carry_over(own).await?;
         }
         self.follow_all(|_| true).await
     }
 
-    async fn take_seat(&self) -> Result<(), Problem> {
+    async fn take_seat(&self, own: &[Key]) -> Result<(), Problem> {
         self.keep_seat().await?;
+        for key in own {
+            // A node that fails to follow now keeps trying by itself.
+            let _ = self.spread(key.clone()).await;
+        }
         self.follow_all(|_| true).await
     }
 
-    /// Gives the cluster the node's own secrets and workflows, unless any of their names clash.
-    async fn carry_over(&self) -> Result<(), Problem> {
+    /// The secrets and the workflows in the replica.
+    fn own_keys(&self) -> Result<Vec<Key>, Problem> {
         let secrets = self.replica.vault.names().map_err(broken)?.into_iter().map(Key::Secret);
         let workflows = self.replica.catalogue.all().into_iter();
-        let workflows = workflows.map(|release| Key::Workflow(release.stable.plan.name.clone()));
-        let (own, mut clashes) = (BTreeSet::from_iter(secrets.chain(workflows)), Vec::new());
-        for key in &own {
+        Ok(secrets.chain(workflows.map(|it| Key::Workflow(it.stable.plan.name.clone()))).collect())
+    }
+
+    /// Gives those to the cluster, unless any of their names clash.
+    async fn carry_over(&self, own: &[Key]) -> Result<(), Problem> {
+        let mut clashes = Vec::new();
+        for key in own {
             if self.clashes(key).await? {
                 clashes.push(key.in_words());
             }
@@ -124,7 +130,7 @@ impl<N: Node> Cluster<N> {
         if !clashes.is_empty() {
             return Err(clash(&clashes));
         }
-        for key in &own {
+        for key in own {
             // The ledger may have changed since, as other nodes may be joining too.
             while self.ledger.get(key).record.content.is_none() {
                 if self.carry(key).await? {

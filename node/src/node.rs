@@ -21,7 +21,9 @@ use tactus_cluster::{Cluster, Membership};
 use tactus_controller::{Alone, Artifacts, Catalogue, Controller, Node as _, Replica, Vault, api};
 use tactus_disk::Disk;
 use tactus_host::{Heirs, Host};
+use tactus_jetstream::{Both, JetStream};
 use tactus_model::{BEST_EFFORT, NodeFile, Problem, Role, STRICT};
+use tactus_mom::backend::Backend;
 use tactus_pool::Launcher;
 use tactus_trigger::http::{Certificate, Door, Mailbox};
 use tokio::net::TcpListener;
@@ -102,6 +104,8 @@ pub struct Node {
     reconciler: Arc<Reconciler>,
     membership: Option<Membership<Reconciler>>,
     disk: Arc<Disk>,
+    /// In a cluster, where new runs are stored instead.
+    jetstream: Option<Arc<JetStream>>,
     helpers: JoinHandle<io::Result<Infallible>>,
     api: JoinHandle<()>,
     stop_api: oneshot::Sender<()>,
@@ -121,16 +125,19 @@ impl Node {
         let catalogue = Catalogue::open(&home.catalogue())
             .with_context(|| format!("cannot open {}", home.catalogue().display()))?;
         let disk = Arc::new(Disk::open(home.runs())?);
-        let mut cluster = None;
+        let (mut cluster, mut jetstream) = (None, None);
         if let Some((settings, name)) = file.cluster.as_ref().zip(file.name.as_ref()) {
             let key = read_key(&settings.key_file)?;
-            cluster = Some((tactus_nats::connect(&settings.nats, name).await?, key));
+            let nats = tactus_nats::connect(&settings.nats, name).await?;
+            jetstream = Some(Arc::new(JetStream::new(nats.clone(), name)));
+            cluster = Some((nats, key));
         }
-        let commons = Commons {
-            backend: disk.clone(),
-            certificate: Certificate::default(),
-            members: Default::default(),
+        let backend: Arc<dyn Backend> = match jetstream.clone() {
+            Some(new) => Arc::new(Both { new, old: disk.clone() }),
+            None => disk.clone(),
         };
+        let commons =
+            Commons { backend, certificate: Certificate::default(), members: Default::default() };
         let (roster, listeners) = Roster::default().successor(file, &host, &commons).await?;
         roster.put_in_force().await?;
         let (control, address) = bind(config.control, "--control")?;
@@ -176,7 +183,7 @@ impl Node {
         let (stop_api, stopped) = oneshot::channel();
         let api = spawn_local(door.serve(TowerToHyperService::new(router), stopped));
         home.announce(&reconciler.control_url)?;
-        Ok(Self { reconciler, membership, disk, helpers, api, stop_api, _lock: lock })
+        Ok(Self { reconciler, membership, disk, jetstream, helpers, api, stop_api, _lock: lock })
     }
 
     /// Waits until the node cannot go on, and says why.
@@ -216,6 +223,9 @@ impl Node {
         let _ = timeout(limit + DRAIN_GRACE, self.reconciler.retire_all()).await;
         for class in roster.classes.values() {
             class.the_loop.hang_up().await;
+        }
+        if let Some(jetstream) = self.jetstream {
+            jetstream.close().await;
         }
         self.disk.close().await;
     }

@@ -80,7 +80,10 @@ impl tactus_controller::Node for Reconciler {
         let (log, old) = self.entry(name, |entry| (entry.log.clone(), entry.serving.clone()));
         self.check_room(&deployed.plan)?;
         let before = log.lock().written();
-        let installed = self.install(deployed, Trial::Run).await?;
+        let installed = match self.install(deployed, Trial::Run).await {
+            Err(_) if self.roster().is_bystander(deployed) => return Ok(()),
+            installed => installed?,
+        };
         // A singleton cannot warm up beside another version. So requests go to the new one at
         // once, and wait there while the old one ends its runs and exits.
         let old = old.and_then(|old| old.stable.ok());
