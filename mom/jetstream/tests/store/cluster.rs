@@ -142,3 +142,18 @@ async fn streams_of_a_newer_format_are_refused_and_a_full_store_is_a_507() {
     node.accept(intake(noise(1 << 20))).await.unwrap();
     assert_eq!(counts(&**node).await, [1, 0, 0]);
 }
+
+#[tokio::test]
+async fn a_node_goes_on_after_its_streams_are_lost() {
+    let servers = Nats::start(1);
+    let node = Node::ready(&servers).await;
+    let mut subscription = node.subscribe("w");
+    accept_each(&**node, [""; 20].map(intake)).await;
+    take(&mut subscription, 20).await.into_iter().for_each(echo);
+    until_counts(&**node, [0, 20, 0]).await;
+    for stream in ["rows", "ended", "queue"] {
+        servers.ask(&format!("STREAM.DELETE.tactus-runs-{stream}"), "");
+    }
+    let run = insist(|| node.accept(keyed("k", ""))).await.run;
+    assert_eq!(ids(&take(&mut subscription, 1).await), [run]);
+}

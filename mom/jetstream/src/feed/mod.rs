@@ -1,6 +1,8 @@
 //! Handing one workflow's runs to this node's subscriber, while this node has the lease. It wants
 //! the lease only while there are runs, and only the runs that are out take memory.
 
+mod writes;
+
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,13 +12,12 @@ use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use tactus_model::attributes;
-use tactus_mom::backend::{Handout, Outcome, rules};
+use tactus_mom::backend::{Handout, Outcome};
 use tokio::sync::mpsc::{UnboundedReceiver, WeakUnboundedSender};
-use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use self::writes::{Turn, Written};
 use crate::client::{Reply, Slip};
 use crate::holder::{self, Holding};
 use crate::lease::Lease;
@@ -43,14 +44,6 @@ pub(crate) enum Note {
     GiveBack(u64),
 }
 
-/// How a write ended.
-enum Written {
-    Claim { is_ours: bool },
-    Result { position: u64, is_recorded: bool },
-    Return(u64),
-    Revival,
-}
-
 #[derive(Default)]
 struct Subscriber {
     id: u64,
@@ -58,9 +51,6 @@ struct Subscriber {
     next: Option<Reply<Vec<Handout>>>,
     recall: Option<Reply<()>>,
 }
-
-/// Closes when a write has ended.
-type Turn = oneshot::Receiver<()>;
 
 struct Out {
     row: Row,
@@ -230,8 +220,11 @@ impl Feed {
         let (Some(feed), Some(first)) = (self.notes.upgrade(), self.subscribers.front_mut()) else {
             return;
         };
-        self.may_have_more |= scan.from > self.scan.from;
-        self.scan = scan;
+        let has_moved = scan.from > self.scan.from;
+        self.may_have_more |= has_moved;
+        // A stream that was lost, or restored from a backup, gives out its sequences again.
+        self.scan =
+            if has_moved || !self.out.is_empty() { scan } else { Scan::queue(&self.workflow) };
         let mut handouts = Vec::new();
         for (row, event) in runs {
             let (position, begun) = (row.position, Arc::<AtomicBool>::default());
@@ -248,76 +241,4 @@ impl Feed {
         // If the subscriber no longer waits, the receipts give the runs back.
         drop(first.next.take_if(|_| !handouts.is_empty()).map(|reply| reply.send(Ok(handouts))));
     }
-
-    fn claim(&mut self, position: u64, reply: Reply<()>) {
-        let Some(out) = self.out.get_mut(&position) else { return };
-        let (store, row, (done, turn)) = (self.store.clone(), out.row.clone(), oneshot::channel());
-        let (mark, before) = out.claim.take().unzip();
-        let mark = mark.unwrap_or_else(rand::random);
-        out.claim = Some((mark, turn));
-        self.writes.spawn(async move {
-            OptionFuture::from(before).await;
-            let is_ours = persist(|| store.claim(&row, mark)).await;
-            drop((done, reply.send(is_ours.then_some(()).ok_or_else(rules::interrupted))));
-            Written::Claim { is_ours }
-        });
-    }
-
-    fn finish(&mut self, position: u64, version: Option<u64>, outcome: Outcome) {
-        let Some(out) = self.out.get_mut(&position) else { return };
-        let (store, row, (done, turn)) = (self.store.clone(), out.row.clone(), oneshot::channel());
-        let claim = out.claim.take().map(|(_, turn)| turn);
-        // Or a crash could leave a key's earlier run to be run again after its later one.
-        let before = key(&row).and_then(|key| self.lines.insert(key, (position, turn)));
-        self.writes.spawn(async move {
-            OptionFuture::from(claim).await;
-            OptionFuture::from(before.map(|(_, turn)| turn)).await;
-            let is_recorded = persist(|| store.finish(&row, version, &outcome)).await;
-            drop(done);
-            Written::Result { position, is_recorded }
-        });
-    }
-
-    fn give_back(&mut self, position: u64) {
-        let Some(out) = self.out.get_mut(&position) else { return };
-        let (store, row, claim) = (self.store.clone(), out.row.clone(), out.claim.take());
-        let has_begun = out.begun.load(Relaxed);
-        self.returning += 1;
-        self.rewind(position);
-        self.writes.spawn(async move {
-            if let Some((mark, turn)) = claim {
-                let _ = turn.await;
-                if !has_begun {
-                    persist(|| store.unclaim(&row, mark)).await;
-                }
-            }
-            Written::Return(position)
-        });
-    }
-
-    fn written(&mut self, written: Written) {
-        match written {
-            Written::Claim { is_ours: true } | Written::Revival => {}
-            Written::Claim { is_ours: false } => self.recall(),
-            Written::Result { position, is_recorded } => {
-                if let Some(key) = self.out.remove(&position).and_then(|out| key(&out.row))
-                    && self.lines.get(&key).is_some_and(|&(last, _)| last == position)
-                {
-                    self.lines.remove(&key);
-                }
-                if !is_recorded {
-                    self.rewind(position);
-                }
-            }
-            Written::Return(position) => {
-                self.out.remove(&position);
-                self.returning -= 1;
-                self.stir();
-            }
-        }
-    }
-}
-
-fn key(row: &Row) -> Option<Bytes> {
-    attributes::get(&row.event.attributes, attributes::KEY.as_bytes()).map(Bytes::copy_from_slice)
 }
