@@ -64,9 +64,10 @@ class Spread(Tactus):
     def front(self, site: Site) -> Node:
         """Start both nodes, and return the one that the harness can call."""
         network = Network(site)
+        back = network.add()
         cluster = Cluster(site, self, network.front.address)
         front = cluster.join(FRONT)
-        cluster.join(BACK, network.add())
+        cluster.join(BACK, back)
         cluster.await_members()
         return front
 
