@@ -70,7 +70,7 @@ class Network:
             try:
                 host = Host(f"{SUBNET}.{self._count}", _this_namespace())
                 self._site.cleanup.callback(os.close, host.namespace)
-                _ip("link set lo up")
+                _ip("link set lo up", f"address add {host.address} dev lo")
             finally:
                 _join(before)
         finally:

@@ -47,7 +47,7 @@ impl Exchange {
             let own = own.clone();
             let readers = Readers::new(move |mail| {
                 if let Some(own) = own.upgrade() {
-                    own.deliver(mail);
+                    own.deliver(mail, Instant::now());
                 }
             });
             Self {
@@ -120,11 +120,14 @@ impl Exchange {
         let mut arrivals = Vec::new();
         loop {
             poll_fn(|cx| port.channel().poll(cx, &mut arrivals)).await;
+            let now = Instant::now();
             for arrival in arrivals.drain(..) {
                 match arrival {
                     Arrival::Frame { from, head, payload } => {
                         let mail = Mail::open(head, payload, Source::Peer(port.clone(), from));
-                        mail.into_iter().for_each(|mail| self.deliver(mail));
+                        if let Some(mail) = mail {
+                            self.deliver(mail, now);
+                        }
                     }
                     Arrival::Up(peer) => self.set_up(&port, peer, true),
                     Arrival::Down(peer) => {
@@ -146,26 +149,28 @@ impl Exchange {
     fn set_up(&self, port: &Port, peer: SocketAddr, is_up: bool) {
         if port.set_up(peer, is_up) {
             for state in self.all() {
-                act(&state, |relay, _, turn| relay.set_up(peer, is_up, turn));
+                act(&state, Instant::now(), |relay, _, turn| relay.set_up(peer, is_up, turn));
             }
         }
     }
 
-    fn deliver(&self, mail: Mail) {
+    fn deliver(&self, mut mail: Mail, now: Instant) {
         let installs = self.installs.borrow();
-        let newest_first = installs.get(&mail.version).into_iter().flatten().rev();
-        let states = newest_first.filter_map(Weak::upgrade);
+        let installs = installs.get(&mail.version).map_or(&[][..], Vec::as_slice);
+        let newest_first = installs.iter().rev().filter_map(Weak::upgrade);
         let serves = |state: &Rc<RefCell<State>>| {
             let state = state.borrow();
             !state.retired && state.pools.health() == Health::Serving
         };
-        let first = (mail.is_job() && installs.get(&mail.version).is_some_and(|all| all.len() > 1))
-            .then(|| states.clone().find(serves))
-            .flatten();
-        let unwanted = first.into_iter().chain(states).try_fold(mail, |mail, state| {
-            act(&state, |relay, parts, turn| relay.receive(mail, parts, turn))?
-        });
-        unwanted.into_iter().for_each(Mail::bounce);
+        let has_choice = mail.is_job() && installs.len() > 1;
+        let best = has_choice.then(|| newest_first.clone().find(serves)).flatten();
+        for state in best.into_iter().chain(newest_first) {
+            match act(&state, now, |relay, parts, turn| relay.receive(mail, parts, turn)) {
+                Some(Some(unwanted)) => mail = unwanted,
+                _ => return,
+            }
+        }
+        mail.bounce();
     }
 
     fn all(&self) -> Vec<Rc<RefCell<State>>> {
@@ -176,11 +181,12 @@ impl Exchange {
 /// Has a version's relay do something, and its pump take it from there.
 fn act<T>(
     state: &RefCell<State>,
+    now: Instant,
     act: impl FnOnce(&mut Relay, (&mut Engine<Caller>, &Pools), &mut Turn) -> T,
 ) -> Option<T> {
     let state = &mut *state.borrow_mut();
     state.wake();
     let State { engine, broker, pools, relay, reports, .. } = state;
-    let mut turn = Turn { now: Instant::now(), broker, reports, next: None };
+    let mut turn = Turn { now, broker, reports, next: None };
     Some(act(relay.as_mut()?, (engine, pools), &mut turn))
 }

@@ -120,7 +120,7 @@ impl Pump {
                     end => next = next.into_iter().chain(end).min(),
                 }
                 let is_soon = state.pools.expects_reply(now)
-                    || state.relay.as_ref().is_some_and(|relay| relay.expects_answer(now));
+                    || state.relay.as_ref().is_some_and(|relay| relay.expects_frame(now));
                 let lingers = is_soon && linger.pause(Instant::now());
                 (next, lingers || !state.pools.may_sleep())
             };

@@ -17,7 +17,7 @@ use crate::port::{Port, Reach};
 
 /// How long a note that no event waits for is kept for a packet that goes anyway, and how many are.
 const MEMOS: (Duration, usize) = (Duration::from_millis(1), 64);
-/// How long the loop stays awake for the answer to a quick job.
+/// How long the loop stays awake for the answer to a quick job, or for the next of a brisk series.
 const LINGER: Duration = Duration::from_micros(150);
 
 pub(crate) struct Direct {
@@ -31,7 +31,11 @@ pub(crate) struct Direct {
     loans: FxHashMap<Errand, Loan>,
     /// Oldest first, each with when it was written.
     memos: Vec<(SocketAddr, Instant, Note)>,
-    awake_until: Option<Instant>,
+    /// When a quick job was last sent out, and when anything was.
+    lent: Option<Instant>,
+    sent: Option<Instant>,
+    /// Whether the last job came soon after that.
+    is_brisk: bool,
     frame: Outgoing,
 }
 
@@ -46,8 +50,19 @@ struct Loan {
 impl Direct {
     pub fn new(port: Rc<Port>, identity: &Identity) -> Self {
         let groups = identity.plan.segments.iter().map(|_| Group::default()).collect();
-        let (is_broker, loans, memos, awake_until, frame) = Default::default();
-        Self { port, version: identity.id, groups, is_broker, loans, memos, awake_until, frame }
+        let (is_broker, loans, memos, lent, sent, is_brisk, frame) = Default::default();
+        Self {
+            port,
+            version: identity.id,
+            groups,
+            is_broker,
+            loans,
+            memos,
+            lent,
+            sent,
+            is_brisk,
+            frame,
+        }
     }
 
     pub fn home(&self) -> Address {
@@ -137,7 +152,7 @@ impl Direct {
     ) {
         if let Some(member) = self.groups[segment].find(to) {
             member.outstanding += 1;
-            self.awake_until = member.is_quick().then_some(now + LINGER).or(self.awake_until);
+            self.lent = member.is_quick().then_some(now).or(self.lent);
         }
         self.loans.insert(errand, Loan { to, segment, sent: now, origin });
         self.memos.extend(origin.map(|origin| (origin, now, Note::Moved { errand, to, stage })));
@@ -182,8 +197,13 @@ impl Direct {
         self.memos.extend(lost.filter_map(tell));
     }
 
-    pub fn expects_answer(&self, now: Instant) -> bool {
-        self.awake_until.is_some_and(|until| now < until)
+    /// Notes that a job has come.
+    pub fn time_job(&mut self, now: Instant) {
+        self.is_brisk = is_recent(self.sent, now);
+    }
+
+    pub fn expects_frame(&self, has_errands: bool, now: Instant) -> bool {
+        has_errands && is_recent(self.lent, now) || self.is_brisk && is_recent(self.sent, now)
     }
 
     /// Sends a note with the next frame to that peer, or else in a moment.
@@ -194,6 +214,7 @@ impl Direct {
     pub fn send(&mut self, to: SocketAddr, frame: &mut Outgoing, now: Instant) {
         // First, so that a node hears why its job was declined before it deals that again.
         self.send_memos(Some(to), now);
+        self.sent = Some(now);
         self.port.send(to, frame);
     }
 
@@ -215,4 +236,8 @@ impl Direct {
             self.port.send(to, self.frame.begin(self.version, &note));
         }
     }
+}
+
+fn is_recent(time: Option<Instant>, now: Instant) -> bool {
+    time.is_some_and(|time| now < time + LINGER)
 }

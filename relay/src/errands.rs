@@ -97,7 +97,7 @@ impl Relay {
     }
 
     pub(crate) fn settle(&mut self, answer: Answer, cargo: Cargo, turn: &mut Turn) {
-        let Answer { errand, steps, left, verdict } = answer;
+        let Answer { errand, steps, left, verdict, .. } = answer;
         let Some(out) = self.errands.remove(&errand.ticket()) else { return };
         if out.cancelled.is_some() {
             return;

@@ -21,7 +21,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use tactus_engine::Engine;
@@ -36,7 +36,7 @@ pub use crate::via::{Backend, Held, Readers};
 use crate::cargo::Outgoing;
 use crate::direct::Direct;
 use crate::errands::Out;
-use crate::note::{Address, Note};
+use crate::note::{Address, Answer, Note};
 use crate::via::Via;
 use crate::visits::Visit;
 
@@ -155,6 +155,11 @@ impl Relay {
         turn: &mut Turn,
     ) -> Option<Mail> {
         let Mail { version, note, cargo, source } = mail;
+        if let (&Note::Answer(Answer { errand, load: Some(load), .. }), Way::Direct(direct)) =
+            (&note, &mut self.way)
+        {
+            direct.left(errand, Ok(load), Duration::ZERO, turn.now);
+        }
         match note {
             Note::Job(job) => self.welcome(job, cargo, source, (engine, pools), turn),
             Note::Answer(answer) if self.awaits(answer.errand) => {
@@ -201,10 +206,9 @@ impl Relay {
         }
     }
 
-    /// Whether an answer is likely sooner than the loop could sleep and wake again.
-    pub fn expects_answer(&self, now: Instant) -> bool {
-        !self.errands.is_empty()
-            && matches!(&self.way, Way::Direct(direct) if direct.expects_answer(now))
+    /// Whether a frame is likely sooner than the loop could sleep and wake again.
+    pub fn expects_frame(&self, now: Instant) -> bool {
+        matches!(&self.way, Way::Direct(direct) if direct.expects_frame(!self.errands.is_empty(), now))
     }
 
     /// When another node last sent it a stage.

@@ -84,6 +84,8 @@ pub(crate) struct Answer {
     pub steps: u32,
     /// What remained of its time.
     pub left: Duration,
+    /// If the origin was also the job's sender, this stands for [`Note::Left`].
+    pub load: Option<Load>,
     pub verdict: Verdict,
 }
 
@@ -129,6 +131,9 @@ impl Job {
     pub fn decline(self) -> (Answer, bool) {
         let Self { errand, course, left, came_by, event, .. } = self;
         let verdict = came_by.map_or(Verdict::Declined, |by| Verdict::Passed(by, event));
-        (Answer { errand, steps: course.steps.saturating_sub(1), left, verdict }, came_by.is_some())
+        (
+            Answer { errand, steps: course.steps.saturating_sub(1), left, load: None, verdict },
+            came_by.is_some(),
+        )
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::mem::replace;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tactus_engine::{Departure, Engine, Guest};
 use tactus_model::{Course, Next, Plan, Task};
@@ -58,6 +58,9 @@ impl Relay {
         let visit = Visit { errand, origin, source, course, task, key, stored, repeatable };
         self.visits.insert(engine.host(turn.now, guest, turn.broker), visit);
         self.last_visit = Some(turn.now);
+        if let Way::Direct(direct) = &mut self.way {
+            direct.time_job(turn.now);
+        }
     }
 
     fn refusal(&mut self, job: &Job, size: usize, pools: &Pools, turn: &Turn) -> Option<Refusal> {
@@ -88,31 +91,31 @@ impl Relay {
     /// Sends on, or back, the events of the visits that the engine is done with.
     pub fn see_off<C>(&mut self, engine: &mut Engine<C>, pools: &Pools, turn: &mut Turn) {
         while let Some(departure) = engine.next_departure() {
-            let Some(mut visit) = self.visits.remove(&departure.report.ticket.run) else {
-                continue;
-            };
-            let segment = self.identity.plan.stages[visit.course.stage].segment;
-            let load = self.load(segment, pools, turn);
-            let sender = visit.source.take_if(|source| source.peer().is_some());
-            let sender = sender.as_ref().and_then(Source::peer);
-            if let (Way::Direct(direct), Some(sender)) = (&mut self.way, sender) {
-                let left =
-                    Note::Left { errand: visit.errand, load: Ok(load), delay: Duration::ZERO };
-                direct.memo(sender, left, turn.now);
+            if let Some(visit) = self.visits.remove(&departure.report.ticket.run) {
+                let segment = self.identity.plan.stages[visit.course.stage].segment;
+                let load = self.load(segment, pools, turn);
+                self.pass_on(visit, departure, load, engine, turn);
             }
-            self.pass_on(visit, departure, engine, turn);
-            if let (Way::Direct(direct), Some(_)) = (&mut self.way, sender)
-                && load.service.is_none_or(|service| service > SLOW)
-            {
-                direct.send_memos(sender, turn.now);
+        }
+    }
+
+    /// Tells the peer that sent a job, if one did, that there is room for another.
+    fn release(&mut self, visit: &mut Visit, load: Load, now: Instant) {
+        let sender = visit.source.take_if(|source| source.peer().is_some());
+        if let (Way::Direct(direct), Some(Source::Peer(_, sender))) = (&mut self.way, sender) {
+            let left = Note::Left { errand: visit.errand, load: Ok(load), delay: Duration::ZERO };
+            direct.memo(sender, left, now);
+            if load.service.is_none_or(|service| service > SLOW) {
+                direct.send_memos(Some(sender), now);
             }
         }
     }
 
     fn pass_on<C>(
         &mut self,
-        visit: Visit,
+        mut visit: Visit,
         departure: Departure,
+        load: Load,
         engine: &mut Engine<C>,
         turn: &mut Turn,
     ) {
@@ -123,8 +126,9 @@ impl Relay {
         });
         let (mut event, (course, by, stop)) = match (result, onward) {
             (Ok(handled), Some(onward)) => (handled.event, onward),
-            (result, _) => return self.answer(visit, (steps, left), result, turn),
+            (result, _) => return self.answer(visit, (steps, left, load), result, turn),
         };
+        self.release(&mut visit, load, turn.now);
         let Visit { errand, origin, source, key, stored, repeatable, .. } = visit;
         let task = Task::Run;
         let Some(to) = stop else {
@@ -193,8 +197,8 @@ impl Relay {
 
     fn answer(
         &mut self,
-        visit: Visit,
-        (steps, left): (u32, Duration),
+        mut visit: Visit,
+        (steps, left, load): (u32, Duration, Load),
         result: Result<Handled, Fault>,
         turn: &Turn,
     ) {
@@ -213,7 +217,13 @@ impl Relay {
                 (Verdict::Failed(failure, input.as_ref().map(Shape::of)), input, None)
             }
         };
-        let answer = Note::Answer(Answer { errand: visit.errand, steps, left, verdict });
+        let sender = visit.source.as_ref().and_then(Source::peer).map(Address::Peer);
+        let is_from_origin = sender.as_ref() == Some(&visit.origin);
+        if !is_from_origin {
+            self.release(&mut visit, load, turn.now);
+        }
+        let load = is_from_origin.then_some(load);
+        let answer = Note::Answer(Answer { errand: visit.errand, steps, left, load, verdict });
         self.frame
             .begin(self.identity.id, &answer)
             .load(event.iter_mut().flat_map(buffers).chain(&mut table));

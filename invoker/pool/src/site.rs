@@ -153,6 +153,7 @@ impl Site {
             state: self.state.clone(),
             schedule: schedule.clone(),
             reserve: *realtime,
+            hosted: self.hosted.iter().filter(|&&is_hosted| is_hosted).count(),
         };
         let launch = Launch {
             title: format!("{}/{first}", self.plan.name),

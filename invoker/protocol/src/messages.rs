@@ -76,6 +76,8 @@ pub struct Serve {
     pub schedule: Schedule,
     /// Whether to keep a reserve of memory, as its class asked for real time.
     pub reserve: bool,
+    /// How many segments of the plan this node hosts.
+    pub hosted: usize,
 }
 
 /// What the node hears of a worker.

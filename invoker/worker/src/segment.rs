@@ -57,7 +57,7 @@ impl Segment {
         // A real-time thread's yield gives nothing to ordinary ones, the caller among them. And
         // with more segments than spare cores, their workers would only take turns at waiting.
         let lingers =
-            !orders.schedule.policy.is_realtime() && plan.segments.len() < orders.schedule.cores();
+            !orders.schedule.policy.is_realtime() && orders.hosted < orders.schedule.cores();
         let linger = lingers.then(|| Linger::under(&orders.schedule));
         let mut segment = Self { plan, stages: Vec::new(), places, port, linger, event };
         for &id in &orders.plan.segments[orders.segment].stages {
