@@ -12,6 +12,7 @@ use async_nats::{Request, Subscriber};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tactus_model::Problem;
 use tactus_nats::{Nats, PATIENCE};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -89,8 +90,17 @@ impl Calls {
         Work { ticket, calls: self.clone() }
     }
 
-    pub async fn is_up(self: &Arc<Self>, node: &Address) -> bool {
-        self.probe(node, None).await.is_some()
+    /// Fails if the silence may be that of this node's own connection.
+    pub async fn is_up(self: &Arc<Self>, node: &Address) -> Result<bool, Problem> {
+        let connects = || self.nats.client.statistics().connects.load(Relaxed);
+        let connection = || self.nats.is_connected().then(connects);
+        let before = connection();
+        lock(&self.silent).remove(node);
+        if self.probe(node, None).await.is_some() {
+            return Ok(true);
+        }
+        let has_held = before.is_some() && before == connection();
+        has_held.then_some(false).ok_or_else(|| self.nats.problem("the connection broke"))
     }
 
     /// A node that does not answer is not.
@@ -107,7 +117,7 @@ impl Calls {
         node: &Address,
         request: &(impl Serialize + Sync),
     ) -> Option<R> {
-        if self.is_silent(node) && !self.is_up(node).await {
+        if self.is_silent(node) && self.probe(node, None).await.is_none() {
             return None;
         }
         let ticket = self.ticket();

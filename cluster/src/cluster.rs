@@ -37,7 +37,7 @@ pub struct Cluster<N> {
 }
 
 impl<N: Node> Cluster<N> {
-    /// It does nothing until it has [joined](Self::join). The node keeps its notes in a file.
+    /// It does nothing until it has [arrived](Self::arrive). The node keeps its notes in a file.
     pub fn new(
         replica: Replica<N>,
         nats: Nats,
@@ -152,7 +152,7 @@ impl<N: Node> Fleet for Cluster<N> {
     async fn forget(&self, node: &str) -> Result<(), Problem> {
         self.ledger.catch_up().await?;
         let seat = self.seat(node).ok_or_else(|| seats::no_node(node))?;
-        if self.calls.is_up(&seat.address).await {
+        if self.calls.is_up(&seat.address).await? {
             return Err(conflict(format!("node `{node}` is up; stop it first")));
         }
         self.change_seat(node, |_| None).await

@@ -8,6 +8,7 @@
 
 mod blobs;
 mod calls;
+mod carry;
 mod cluster;
 mod follow;
 mod join;
@@ -26,7 +27,7 @@ use http::StatusCode;
 use tactus_model::Problem;
 
 pub use cluster::Cluster;
-pub use join::Membership;
+pub use join::{Arrival, Membership};
 pub use turn::Change;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

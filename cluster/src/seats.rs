@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
-use tactus_controller::{Fleet, Node};
+use tactus_controller::{Deployed, Fleet, Node};
 use tactus_model::{Member, Problem};
 
-use crate::Cluster;
 use crate::record::{Content, Key, Seat};
+use crate::{Cluster, conflict};
 
 /// The status of the one problem that a node cannot outlast.
 pub(crate) const NAME_TAKEN: StatusCode = StatusCode::LOCKED;
@@ -62,7 +62,7 @@ impl<N: Node> Cluster<N> {
         let seat = self.seat(&this.node);
         if let Some(Seat { address, .. }) = &seat
             && address != this
-            && self.calls.is_up(address).await
+            && self.calls.is_up(address).await?
         {
             let detail = format!(
                 "another node that is up is named `{}`; stop it, or give this one another `name`",
@@ -71,6 +71,28 @@ impl<N: Node> Cluster<N> {
             return Err(Problem::new(NAME_TAKEN, detail));
         }
         Ok(seat)
+    }
+
+    /// Refuses if this node comes with labels that would give a singleton a second worker.
+    pub(crate) fn check_singletons(&self) -> Result<(), Problem> {
+        let (this, seats) = (self.replica.node.member(), self.notes.seats());
+        for release in self.replica.catalogue.all().iter().filter(|it| it.stable.plan.singleton) {
+            let Deployed { version, plan } = &release.stable;
+            for stage in &plan.stages {
+                let hosts = |member: &Member| member.hosts(plan, version, stage.segment);
+                let seated = || seats.iter().map(|seat| &seat.member).filter(|it| hosts(it));
+                if let Some(other) = seated().next()
+                    && hosts(&this)
+                    && seated().all(|member| member.name != this.name)
+                {
+                    return Err(conflict(format!(
+                        "stage `{}` of the singleton `{}` runs on node `{}`, and its `on` would select this node too; change the labels of one, or forget that node",
+                        stage.name, plan.name, other.name
+                    )));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Reads the ledger, and sees to it that this node's seat there is as it should be.

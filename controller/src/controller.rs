@@ -114,11 +114,15 @@ impl<F: Fleet> Controller<F> {
             let _alone = (self.workflows.lock(&name).await, self.settings.read().await);
             let turn = self.fleet.turn(&name).await?;
             self.current(&name)?;
-            turn.commit(None).await?;
-            self.backend.abandon(&name).await.map_err(|why| Problem {
+            let committed = turn.commit(None).await;
+            // It may have been removed, and only some other node be late to follow.
+            if self.current(&name).is_ok() {
+                return committed;
+            }
+            committed.and(self.backend.abandon(&name).await.map_err(|why| Problem {
                 detail: format!("`{name}` was removed, but its stored runs stay queued: {why}"),
                 ..why
-            })
+            }))
         })
         .await
     }

@@ -146,7 +146,6 @@ impl Node {
 
         let walls = probe_walls()?;
         let (launcher, helpers) = Launcher::new(&host)?;
-        let helpers = spawn_local(helpers);
         let installer = Installer::new(&config, artifacts.clone(), launcher, host.clone(), walls)?;
         let roster = Arc::new(roster);
         let books = Mutex::new(Books { roster: roster.clone(), ..Books::default() });
@@ -160,15 +159,19 @@ impl Node {
         });
         let replica = Replica::new(catalogue, artifacts, vault, reconciler.clone());
         let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone());
-        let (router, membership) = match cluster {
+        let (helpers, router, membership) = match cluster {
             Some((nats, key)) => {
-                let membership = Cluster::new(replica, nats, &key, home.cluster())?.join().await?;
+                // First, so that a node that is refused has started no process.
+                let arrival = Cluster::new(replica, nats, &key, home.cluster())?.arrive().await?;
+                let (helpers, membership) = (spawn_local(helpers), arrival.join().await?);
                 let controller = Controller::new(membership.cluster.clone(), commons.backend);
-                (api::router(controller, home.token()?, own), Some(membership))
+                (helpers, api::router(controller, home.token()?, own), Some(membership))
             }
             None => {
+                let helpers = spawn_local(helpers);
                 let alone = Alone::start(replica, home.cluster()).await;
-                (api::router(Controller::new(alone, commons.backend), home.token()?, own), None)
+                let controller = Controller::new(alone, commons.backend);
+                (helpers, api::router(controller, home.token()?, own), None)
             }
         };
         roster.open(listeners).await?;

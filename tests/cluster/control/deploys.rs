@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{assert_all_say, blobs, deploy_saying, deploy_telling_pin, entries};
-use crate::harness::{Cluster, Kind, TACTUS, compile, eventually, kill, noise, probe, shell};
+use super::{assert_all_say, blobs, deploy_saying, deploy_telling_pin, entries, try_up};
+use crate::harness::{Cluster, Kind, Node, TACTUS, compile, eventually, kill, noise, probe, shell};
 
 #[test]
 fn any_controller_changes_what_every_node_serves() {
@@ -188,6 +188,13 @@ fn a_singleton_has_one_node_and_stays_on_it() {
     }
     cluster.kill(1);
     deploy(&cluster, 0, "").ok();
+    assert_eq!(hosts(&cluster), ["n0"]);
+
+    cluster[0].cli(&["nodes", "--forget", "n1"]).ok();
+    deploy(&cluster, 0, "on.site = 'a'").ok();
+    let rival = cluster.enrol(Node::stopped(), "labels.site = 'a'");
+    try_up(&cluster[rival]).fails_with(&["the singleton `w` runs on node `n0`"]);
+    cluster.restart(0);
     assert_eq!(hosts(&cluster), ["n0"]);
 }
 

@@ -1,7 +1,10 @@
-//! NATS goes away, loses its quorum, or loses its data.
+//! NATS goes away, loses its quorum, or loses or spoils its data.
 
-use super::{assert_all_say, deploy_saying, deploy_telling_pin, states};
-use crate::harness::{Cluster, eventually, send};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use super::{assert_all_say, deploy_saying, deploy_telling_pin, states, try_up};
+use crate::harness::{Cluster, Node, eventually, send};
 
 #[test]
 fn without_nats_nodes_serve_and_restart_but_take_no_change() {
@@ -78,4 +81,25 @@ fn nodes_fill_a_wiped_nats_with_the_newest_that_any_of_them_has() {
     eventually("a new node gets it all", || is_current(&cluster, 2));
     cluster[2].cli(&["rollback", "w"]).ok();
     eventually("all roll back", || cluster.nodes.iter().all(|node| node.call("").body == b"first"));
+}
+
+#[test]
+fn a_record_that_is_not_sealed_is_mended_and_a_newer_format_is_left_alone() {
+    let mut cluster = Cluster::start(&[""]);
+    deploy_saying(&cluster[0], "kept").ok();
+    let overwrite = |cluster: &Cluster, key: &str, text: &str| {
+        let mut socket = TcpStream::connect(&cluster.nats.urls()[0]["nats://".len()..]).unwrap();
+        let publish = format!("PUB tactus.control.ledger.{key} stored {}", text.len());
+        write!(socket, "CONNECT {{}}\r\nSUB stored 1\r\n{publish}\r\n{text}\r\n").unwrap();
+        assert!(BufReader::new(socket).lines().any(|line| line.unwrap().contains("\"seq\"")));
+    };
+    overwrite(&cluster, "workflow.w", r#"{"mark":{"revision":9,"stamp":0},"content":null}"#);
+    cluster.add("");
+    eventually("the record is mended", || cluster[1].call("").body == b"kept");
+
+    overwrite(&cluster, "header", r#"{"format":2}"#);
+    let late = cluster.enrol(Node::stopped(), "");
+    try_up(&cluster[late]).fails_with(&["format 2, from a newer Tactus"]);
+    deploy_saying(&cluster[0], "new").fails_with(&["format 2, from a newer Tactus"]);
+    assert_eq!(cluster[0].call("").text(), "kept");
 }
