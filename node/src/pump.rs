@@ -119,9 +119,13 @@ impl Pump {
                     Some(end) if end <= now => return,
                     end => next = next.into_iter().chain(end).min(),
                 }
+                let relay = state.relay.as_ref();
                 let is_soon = state.pools.expects_reply(now)
-                    || state.relay.as_ref().is_some_and(|relay| relay.expects_frame(now));
-                let lingers = is_soon && linger.pause(Instant::now());
+                    || relay.is_some_and(|relay| relay.expects_frame(now));
+                // A frame goes out before any other thread gets the core.
+                let lingers = is_soon
+                    && (relay.is_some_and(|relay| relay.has_sent(now))
+                        || linger.pause(Instant::now()));
                 (next, lingers || !state.pools.may_sleep())
             };
             if stays_awake || next.is_some_and(|next| next <= now) {

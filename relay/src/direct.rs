@@ -18,7 +18,7 @@ use crate::port::{Port, Reach};
 /// How long a note that no event waits for is kept for a packet that goes anyway, and how many are.
 const MEMOS: (Duration, usize) = (Duration::from_millis(1), 64);
 /// How long the loop stays awake for the answer to a quick job, or for the next of a brisk series.
-const LINGER: Duration = Duration::from_micros(150);
+const LINGER: Duration = Duration::from_micros(300);
 
 pub(crate) struct Direct {
     port: Rc<Port>,
@@ -34,7 +34,7 @@ pub(crate) struct Direct {
     /// When a quick job was last sent out, and when anything was.
     lent: Option<Instant>,
     sent: Option<Instant>,
-    /// Whether the last job came soon after that.
+    /// Whether the last job came soon after that, and alone.
     is_brisk: bool,
     frame: Outgoing,
 }
@@ -197,13 +197,18 @@ impl Direct {
         self.memos.extend(lost.filter_map(tell));
     }
 
-    /// Notes that a job has come.
-    pub fn time_job(&mut self, now: Instant) {
-        self.is_brisk = is_recent(self.sent, now);
+    /// Notes that a job has come, and whether it `is_alone` here.
+    pub fn time_job(&mut self, is_alone: bool, now: Instant) {
+        self.is_brisk = is_alone && is_recent(self.sent, now);
     }
 
-    pub fn expects_frame(&self, has_errands: bool, now: Instant) -> bool {
-        has_errands && is_recent(self.lent, now) || self.is_brisk && is_recent(self.sent, now)
+    /// With many `errands` out, a wake-up serves a batch, and others can use the core meanwhile.
+    pub fn expects_frame(&self, errands: usize, now: Instant) -> bool {
+        errands == 1 && is_recent(self.lent, now) || self.is_brisk && is_recent(self.sent, now)
+    }
+
+    pub fn has_sent(&self, now: Instant) -> bool {
+        self.sent == Some(now)
     }
 
     /// Sends a note with the next frame to that peer, or else in a moment.

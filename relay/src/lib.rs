@@ -208,7 +208,12 @@ impl Relay {
 
     /// Whether a frame is likely sooner than the loop could sleep and wake again.
     pub fn expects_frame(&self, now: Instant) -> bool {
-        matches!(&self.way, Way::Direct(direct) if direct.expects_frame(!self.errands.is_empty(), now))
+        matches!(&self.way, Way::Direct(direct) if direct.expects_frame(self.errands.len(), now))
+    }
+
+    /// Whether the turn at `now` has left a frame for the channel's task to send.
+    pub fn has_sent(&self, now: Instant) -> bool {
+        matches!(&self.way, Way::Direct(direct) if direct.has_sent(now))
     }
 
     /// When another node last sent it a stage.

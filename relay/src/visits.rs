@@ -59,7 +59,7 @@ impl Relay {
         self.visits.insert(engine.host(turn.now, guest, turn.broker), visit);
         self.last_visit = Some(turn.now);
         if let Way::Direct(direct) = &mut self.way {
-            direct.time_job(turn.now);
+            direct.time_job(self.visits.len() == 1, turn.now);
         }
     }
 
