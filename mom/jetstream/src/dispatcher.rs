@@ -53,7 +53,9 @@ impl Dispatcher {
                     Some(Request::Call(call)) => drop(self.tasks.spawn(call)),
                     Some(Request::Subscribe(id, workflow)) => self.subscribe(id, workflow),
                     Some(Request::Tell(id, note)) => {
-                        drop(self.subscribers.get(&id).map(|feed| feed.send(note)));
+                        if let Some(feed) = self.subscribers.get(&id) {
+                            drop(feed.send(note));
+                        }
                     }
                     Some(Request::Unsubscribe(id)) => self.unsubscribe(id),
                     Some(Request::Close(reply)) => break Some(reply),
@@ -100,7 +102,9 @@ impl Dispatcher {
     }
 
     fn unsubscribe(&mut self, id: u64) {
-        drop(self.subscribers.remove(&id).map(|feed| feed.send(Note::Leave(id))));
+        if let Some(feed) = self.subscribers.remove(&id) {
+            drop(feed.send(Note::Leave(id)));
+        }
     }
 
     fn tell(&self, workflow: &str, note: Note) {

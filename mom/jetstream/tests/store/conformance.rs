@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use tactus_model::{RunId, Selection, Status, Terms};
+use tactus_model::{RunId, Selection, Status, Terms, attributes};
 use tactus_mom::backend::{Intake, Stored};
 
 use crate::harness::*;
@@ -30,6 +30,7 @@ on_every_backend! {
     a_backlog_is_handed_out_in_order_and_in_parts,
     what_is_given_back_goes_first_to_the_next_subscriber,
     one_run_stands_for_all_with_its_key,
+    the_results_of_ordered_runs_are_stored_in_order,
     a_listing_has_the_running_the_queued_and_the_last_to_end,
     a_dead_letter_is_replayed_or_discarded,
     a_crash_repeats_a_run_unless_it_was_claimed,
@@ -114,6 +115,17 @@ async fn one_run_stands_for_all_with_its_key(store: Site) {
         accept_each(&*store, [keyed(key, ""), Intake { workflow: "x".into(), ..keyed(key, "") }])
             .await;
     assert!(!fresh.contains(&run) && fresh[0] != fresh[1]);
+}
+
+async fn the_results_of_ordered_runs_are_stored_in_order(store: Site) {
+    let mut key = Vec::new();
+    attributes::push(&mut key, attributes::KEY.as_bytes(), b"pump");
+    let event = |length| Stored { attributes: key.clone().into(), body: noise(length) };
+    let intakes = [4 << 20, 1].map(|length| Intake { event: event(length), ..intake("") });
+    let runs = accept_each(&*store, intakes).await;
+    take(&mut store.subscribe("w"), 2).await.into_iter().for_each(echo);
+    ended(&*store, runs[1]).await;
+    assert_eq!(store.find(runs[0]).await.unwrap().status, Status::Succeeded);
 }
 
 async fn a_listing_has_the_running_the_queued_and_the_last_to_end(store: Site) {
