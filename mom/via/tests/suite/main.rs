@@ -36,7 +36,7 @@ async fn kafka() {
 
 #[tokio::test]
 async fn nats() {
-    suite(Nats::start(1)).await;
+    tokio::join!(suite(Nats::start(1)), outages::a_nats_cluster_outlasts_a_server(Nats::start(3)));
 }
 
 #[tokio::test]

@@ -53,9 +53,7 @@ pub async fn a_crash_is_reported_and_loses_nothing(site: &Site, server: &mut imp
     assert_eq!(finish(soon(first).await.unwrap()), [7]);
 }
 
-#[tokio::test]
-async fn a_nats_cluster_outlasts_a_server() {
-    let mut nats = Nats::start(3);
+pub async fn a_nats_cluster_outlasts_a_server(mut nats: Nats) {
     let node = Site(Server::settings(&nats)).node("t.copies").await;
     let large = Bytes::from("0".repeat(2 << 20) + "30");
     until("it is stored", async || node.carrier.publish("t.copies", large.clone()).await.is_ok())
