@@ -155,7 +155,7 @@ pub enum Command {
     #[command(hide = true)]
     Walls,
     #[command(hide = true)]
-    Watchdog { padding: String },
+    Watchdog { node: i32 },
     #[command(hide = true)]
     Supervisor { padding: String },
     #[command(hide = true)]

@@ -61,7 +61,7 @@ fn run(command: Command) -> Result<()> {
         Command::Reload { format } => up::reload(format),
         Command::Doctor { config, format } => doctor::run(config.as_deref(), format),
         Command::Walls => Ok(serde_json::to_writer(io::stdout(), &tactus_sandbox::Walls::probe())?),
-        Command::Watchdog { .. } => Ok(tactus_watchdog::run()?),
+        Command::Watchdog { node } => Ok(tactus_watchdog::run(node)?),
         Command::Supervisor { .. } => {
             Ok(tactus_supervisor::run(|| report(tactus_worker::run()).into())?)
         }

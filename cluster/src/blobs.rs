@@ -142,18 +142,17 @@ impl Blobs {
                 && !kept.is_some_and(|kept| kept.subjects.contains(subject))
         };
         let all = self.nats.call(list).await.unwrap_or_default();
-        self.purge(all.into_iter().map(|(subject, _)| subject).filter(is_useless).collect()).await;
+        self.delete(all.into_iter().map(|(subject, _)| subject).filter(is_useless).collect()).await;
     }
 
     /// Deletes what was written for a draft that will never be committed.
     pub async fn discard(&self, draft: Draft) {
-        self.purge(draft.written).await;
+        self.delete(draft.written).await;
     }
 
-    async fn purge(&self, subjects: Vec<String>) {
-        let Ok(stream) = self.stream().await else { return };
+    async fn delete(&self, subjects: Vec<String>) {
         for subject in subjects {
-            if self.nats.call(stream.purge().filter(subject)).await.is_err() {
+            if self.nats.delete_subject(STREAM, &subject).await.is_err() {
                 break;
             }
         }

@@ -125,12 +125,11 @@ impl Ledger {
     }
 
     async fn swap(&self, subject: String, sequence: u64, bytes: Bytes) -> Result<bool, Problem> {
-        let message =
-            PublishMessage::build().payload(bytes).expected_last_subject_sequence(sequence);
+        let message = PublishMessage::build().payload(bytes).headers(self.nats.expecting(sequence));
         let swap = async {
             match self.nats.jetstream.send_publish(subject, message).await?.await {
                 Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(false),
-                written => written.map(|_| true),
+                written => written.map(|ack| !ack.duplicate),
             }
         };
         self.nats.call(swap).await

@@ -41,8 +41,8 @@ impl Rig {
         self.submit_due(ms, caller, None)
     }
 
-    fn take(&mut self, ms: u64, segment: usize) -> Option<Box<Message>> {
-        self.broker.take(segment, self.at(ms))
+    fn take(&mut self, ms: u64, segment: usize) -> Option<Message> {
+        self.broker.take(segment, self.at(ms)).map(|message| *message)
     }
 
     fn succeed(&mut self, ms: u64, took: u64, Message { ticket, course, event, .. }: Message) {

@@ -40,7 +40,7 @@ pub fn engine(data: &[u8]) {
             _ if held.is_empty() => {}
             _ => {
                 let message = held.swap_remove(dice.below(held.len()));
-                engine.settle(now, report(dice, message, arena), broker);
+                engine.settle(now, report(dice, *message, arena), broker);
             }
         }
     }

@@ -25,6 +25,9 @@ use crate::feeder::feed_unless_draining;
 /// How long a connection may be without a request.
 const IDLE: Duration = Duration::from_secs(600);
 
+/// How long a node that stops waits for backends to hear what it has dealt with.
+const LAST_ACKS: Duration = Duration::from_secs(5);
+
 /// What all loops share.
 #[derive(Clone)]
 pub(crate) struct Commons {
@@ -226,7 +229,8 @@ impl ClassLoop {
 
     /// Tells the other nodes that this one is gone.
     pub async fn hang_up(&self) {
-        self.ask(|inside| inside.exchange.close()).await;
+        let closed = self.ask(|inside| inside.exchange.close()).await;
+        let _ = tokio::time::timeout(LAST_ACKS, closed).await;
     }
 
     /// Stops accepting at once. The future ends when the requests in progress have been answered.

@@ -78,9 +78,10 @@ impl Exchange {
         self.all().iter().for_each(|state| state.borrow_mut().stop_lingering());
     }
 
-    /// Tells the other nodes that this one is gone.
-    pub fn close(&self) {
+    /// Tells the other nodes that this one is gone. The future ends when the backends know too.
+    pub fn close(&self) -> impl Future<Output = ()> + use<> {
         self.port.take().into_iter().for_each(|port| port.channel().close());
+        self.readers.gone()
     }
 
     /// A version needs none on a node that is alone, unless it has a backend.

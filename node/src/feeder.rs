@@ -56,6 +56,19 @@ struct Feeder {
 impl Feeder {
     /// Until the backend closes.
     async fn run(mut self) {
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = self.subscription.recall() => {}
+                () = self.feed_all() => return,
+            }
+            // Another node may have them by now.
+            self.ahead.clear();
+            self.versions.all().for_each(|version| version.return_stored());
+        }
+    }
+
+    async fn feed_all(&mut self) {
         while let Ok(handouts) = self.subscription.next().await {
             self.ahead = handouts.into();
             while let Some(handout) = self.ahead.pop_front() {

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use tactus_link::Payload;
 use tactus_model::Plan;
-use tactus_via::{Ack, Carrier, Handed};
-use tokio::sync::Notify;
-use tokio::task::{JoinHandle, spawn_local};
+use tactus_via::{Ack, Carrier, Consumer, Handed};
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::task::spawn_local;
 
 use crate::cargo::Outgoing;
 use crate::group::Choice;
@@ -100,12 +100,9 @@ impl Drop for Seat {
 }
 
 /// The task that reads a topic, until this is dropped.
-struct Reader(Rc<Seats>, JoinHandle<()>);
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        self.1.abort();
-    }
+struct Reader {
+    seats: Rc<Seats>,
+    _stop: oneshot::Sender<()>,
 }
 
 /// The address of its carrier, and its name.
@@ -115,12 +112,24 @@ type TopicId = (usize, Box<str>);
 pub struct Readers {
     by_topic: RefCell<FxHashMap<TopicId, Weak<Reader>>>,
     deliver: Rc<dyn Fn(Mail)>,
+    /// Each task holds a receiver, until its server has heard of all that it was handed.
+    alive: watch::Sender<()>,
 }
 
 impl Readers {
     /// With none.
     pub fn new(deliver: impl Fn(Mail) + 'static) -> Self {
-        Self { by_topic: RefCell::default(), deliver: Rc::new(deliver) }
+        Self {
+            by_topic: RefCell::default(),
+            deliver: Rc::new(deliver),
+            alive: watch::Sender::new(()),
+        }
+    }
+
+    /// Ends once no topic is read, and no event that was dealt with will be handed out again.
+    pub fn gone(&self) -> impl Future<Output = ()> + use<> {
+        let alive = self.alive.clone();
+        async move { alive.closed().await }
     }
 
     fn open(&self, carrier: &Arc<dyn Carrier>, topic: &str) -> Rc<Reader> {
@@ -128,9 +137,19 @@ impl Readers {
         readers.retain(|_, reader| reader.strong_count() > 0);
         let known = readers.entry((Arc::as_ptr(carrier).addr(), topic.into())).or_default();
         known.upgrade().unwrap_or_else(|| {
-            let seats = Rc::<Seats>::default();
-            let read = read(carrier.clone(), topic.into(), seats.clone(), self.deliver.clone());
-            let reader = Rc::new(Reader(seats, spawn_local(read)));
+            let (seats, (_stop, stopped)) = (Rc::<Seats>::default(), oneshot::channel());
+            let reader = Rc::new(Reader { seats: seats.clone(), _stop });
+            let (mut consumer, alive) = (carrier.consume(topic, GROUP), self.alive.subscribe());
+            let (carrier, deliver) = (carrier.clone(), self.deliver.clone());
+            spawn_local(async move {
+                tokio::select! {
+                    biased;
+                    _ = stopped => {}
+                    () = read(&mut *consumer, carrier, seats, deliver) => {}
+                }
+                let _ = consumer.leave().await;
+                drop(alive);
+            });
             *known = Rc::downgrade(&reader);
             reader
         })
@@ -138,12 +157,11 @@ impl Readers {
 }
 
 async fn read(
+    consumer: &mut dyn Consumer,
     carrier: Arc<dyn Carrier>,
-    topic: String,
     seats: Rc<Seats>,
     deliver: Rc<dyn Fn(Mail)>,
 ) {
-    let mut consumer = carrier.consume(&topic, GROUP);
     loop {
         let room = seats.limit.get().saturating_sub(seats.taken.get());
         if room == 0 {
@@ -240,7 +258,7 @@ impl Via {
     }
 }
 
-fn set_limit(Reader(seats, _): &Reader, limit: usize) {
+fn set_limit(Reader { seats, .. }: &Reader, limit: usize) {
     if seats.limit.replace(limit) < limit {
         seats.freed.notify_one();
     }

@@ -30,7 +30,11 @@ impl Launcher {
             let watchdog = Cell::new(None);
             let supervise = async {
                 loop {
-                    outlive("supervisor", start("supervisor", theirs.duplicate()?.into())?).await?;
+                    outlive(
+                        "supervisor",
+                        start("supervisor", " ".repeat(TITLE_ROOM), theirs.duplicate()?.into())?,
+                    )
+                    .await?;
                     // Its workers have died with it, and what they had started is now the node's.
                     let is_watchdog = |pid: i32| watchdog.get() == Some(pid as u32);
                     children::sweep(|pid| {
@@ -40,7 +44,7 @@ impl Launcher {
             };
             let watch = async {
                 loop {
-                    let child = start("watchdog", Stdio::null())?;
+                    let child = start("watchdog", std::process::id().to_string(), Stdio::null())?;
                     watchdog.set(child.id());
                     outlive("watchdog", child).await?;
                 }
@@ -70,14 +74,9 @@ impl Launcher {
     }
 }
 
-fn start(helper: &str, stdin: Stdio) -> io::Result<Child> {
+fn start(helper: &str, argument: String, stdin: Stdio) -> io::Result<Child> {
     let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0("tactus")
-        .arg(helper)
-        .arg(" ".repeat(TITLE_ROOM))
-        .stdin(stdin)
-        .stdout(Stdio::null());
+    command.arg0("tactus").arg(helper).arg(argument).stdin(stdin).stdout(Stdio::null());
     // Workers are forks of the supervisor, and have all that was ever in its memory.
     command.env_clear();
     // Ctrl-C in a terminal is for the node alone, which then drains.

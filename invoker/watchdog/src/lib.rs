@@ -11,7 +11,7 @@ mod hogs;
 use std::time::Duration;
 use std::{io, thread};
 
-use rustix::process::getppid;
+use rustix::process::{Pid, getppid};
 use tactus_host::{Heirs, Host, runnable_threads};
 
 use crate::canary::Canaries;
@@ -19,10 +19,13 @@ use crate::hogs::{Census, Probation};
 
 const TICK: Duration = Duration::from_millis(50);
 
-/// Watches the parent process and its descendants, until it is gone.
-pub fn run() -> io::Result<()> {
+/// Watches the process `node` and its descendants, for as long as that is its parent. A node that
+/// has already gone is never mistaken for the process that adopts its orphans.
+pub fn run(node: i32) -> io::Result<()> {
     rustix::thread::set_name(c"tactus-watchdog")?;
-    let (Some(node), Some(policy)) = (getppid(), Host::probe()?.above_all()) else { return Ok(()) };
+    let (Some(node), Some(policy)) = (Pid::from_raw(node), Host::probe()?.above_all()) else {
+        return Ok(());
+    };
     let canaries = Canaries::release()?;
     policy.apply(None, Heirs::Reset)?;
     let mut probation = Probation::default();

@@ -1,10 +1,7 @@
 //! The one place that connects to NATS, and says in a [`Problem`] why a call to it failed.
-//!
-//! Two things are not safe on a cluster of NATS 2.9. Of two writes that expect the same revision,
-//! other than 0, both may pass unless they share a message id. And a replica that restarts repeats
-//! the purge of one subject on the whole stream; an object store purges to delete or replace.
 
 mod options;
+mod writes;
 
 use std::fmt::Display;
 use std::io;

@@ -94,15 +94,7 @@ impl Store {
         revision: u64,
         data: Bytes,
     ) -> Result<Option<u64>> {
-        let mut headers = HeaderMap::new();
-        headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
-        // NATS 2.9 checks a revision other than 0 before it orders the writes, so two may pass. It
-        // checks ids afterwards, and of two with the same id stores one.
-        let server = self.nats.client.try_server_info();
-        if revision > 0 && server.is_none_or(|server| server.version.starts_with("2.9.")) {
-            headers.insert(header::NATS_MESSAGE_ID, revision.to_string());
-        }
-        let answer = self.publish(shelf, key, headers, data).await?;
+        let answer = self.publish(shelf, key, self.nats.expecting(revision), data).await?;
         if answer.duplicate
             || answer.is_refused(ErrorCode::STREAM_WRONG_LAST_SEQUENCE)
             || answer.is_refused(ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT)

@@ -4,13 +4,11 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use async_nats::jetstream::ErrorCode;
-use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tactus_nats::Nats;
 
@@ -18,12 +16,6 @@ use crate::server::Result;
 
 /// So many are on their way at once.
 const DELETIONS: usize = 64;
-/// The last is what a server says of a message that was deleted before.
-const MISSING: [ErrorCode; 3] = [
-    ErrorCode::STREAM_NOT_FOUND,
-    ErrorCode::SEQUENCE_NOT_FOUND,
-    ErrorCode::STREAM_MESSAGE_DELETE_FAILED,
-];
 
 pub struct Stream {
     pub nats: Nats,
@@ -113,12 +105,10 @@ impl Stream {
     /// One by one: at a purge, a server of version 2.9 forgets which later messages are held, and
     /// so never hands them out again.
     pub async fn delete(&self, places: RangeInclusive<u64>) -> Result {
-        let delete = |place| {
-            self.ask::<IgnoredAny>("STREAM.MSG.DELETE", json!({ "seq": place, "no_erase": true }))
-        };
+        let delete = |place| self.nats.delete(&self.name, place);
         for first in places.clone().step_by(DELETIONS) {
             let deleted = try_join_all((first..=*places.end()).take(DELETIONS).map(delete)).await?;
-            if deleted.iter().all(Option::is_none) {
+            if !deleted.contains(&true) {
                 // Another member is ahead at the same work.
                 break;
             }
@@ -126,19 +116,13 @@ impl Stream {
         Ok(())
     }
 
-    /// Only for a stream that has no consumers.
     pub async fn delete_label(&self, label: &str) -> Result {
-        let filter = json!({ "filter": self.subject(label) });
-        self.ask::<IgnoredAny>("STREAM.PURGE", filter).await.map(drop)
+        self.nats.delete_subject(&self.name, &self.subject(label)).await
     }
 
-    /// Nothing, if there is no such stream or message.
+    /// Nothing, if there is no such stream.
     async fn ask<T: DeserializeOwned>(&self, api: &str, request: Value) -> Result<Option<T>> {
-        let answer = self.nats.jetstream.request(format!("{api}.{}", self.name), &request);
-        match self.nats.call(answer).await? {
-            Response::Ok(answer) => Ok(Some(answer)),
-            Response::Err { error } if MISSING.contains(&error.kind()) => Ok(None),
-            Response::Err { error } => Err(self.nats.problem(error)),
-        }
+        let answer = self.nats.ask(api, &self.name, request).await?;
+        answer.map(serde_json::from_value).transpose().map_err(|why| self.nats.problem(why))
     }
 }
