@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -46,6 +47,8 @@ pub(crate) struct Entry {
 /// How far a stream has been read.
 #[derive(Clone, Copy)]
 struct Position {
+    /// How often the node had connected.
+    connects: u64,
     created: SystemTime,
     messages: u64,
     sequence: u64,
@@ -77,6 +80,7 @@ impl Ledger {
         // Outside the lock, so that callers sit out an outage side by side.
         self.nats.call(async { Ok::<_, Infallible>(()) }).await?;
         let mut position = self.position.lock().await;
+        let connects = self.nats.client.statistics().connects.load(Relaxed);
         let config = Config {
             name: STREAM.into(),
             subjects: vec![format!("{PREFIX}>")],
@@ -88,8 +92,11 @@ impl Ledger {
         let (created, messages) = (info.created.into(), info.state.messages);
         let last = info.state.last_sequence;
         // Nothing is ever deleted, so a stream that has less was wiped, or restored from a backup.
+        // One that was restored while this node was away may since have grown past its position.
         let known = position.filter(|old| {
-            old.created == created && old.messages <= messages && old.sequence <= last
+            (old.connects, old.created) == (connects, created)
+                && old.messages <= messages
+                && old.sequence <= last
         });
         if known.is_none() {
             *position = None;
@@ -113,7 +120,7 @@ impl Ledger {
             entries.clear();
         }
         entries.extend(news);
-        *position = Some(Position { created, messages, sequence });
+        *position = Some(Position { connects, created, messages, sequence });
         Ok(())
     }
 
@@ -121,7 +128,12 @@ impl Ledger {
     pub async fn write(&self, key: &Key, sequence: u64, record: &Record) -> Result<bool, Problem> {
         let subject = format!("{PREFIX}{key}");
         let sealed = self.seal.seal(subject.as_bytes(), record);
-        self.swap(subject, sequence, sealed).await
+        let is_written = self.swap(subject, sequence, sealed).await?;
+        if !is_written {
+            // If what was read is wrong, trying again would otherwise never end.
+            *self.position.lock().await = None;
+        }
+        Ok(is_written)
     }
 
     async fn swap(&self, subject: String, sequence: u64, bytes: Bytes) -> Result<bool, Problem> {

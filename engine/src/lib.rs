@@ -195,6 +195,13 @@ impl<C> Engine<C> {
         ids.into_iter().filter_map(|id| self.remove(id, broker)?.1).collect()
     }
 
+    /// Forgets a stored run that no node can take any further, and returns its caller. Another
+    /// node's is left as it is.
+    pub fn give_back(&mut self, id: u64, broker: &mut Broker) -> Option<C> {
+        self.runs.get(&id)?.1.as_ref()?;
+        self.remove(id, broker)?.1
+    }
+
     /// When [`expire`](Self::expire) will next have something to do.
     pub fn next_expiry(&self, broker: &Broker) -> Option<Instant> {
         let hopeless = broker.first_hopeless().map(|(time, _)| time);

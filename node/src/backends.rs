@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 use tactus_model::{NodeFile, Plan, Via};
-use tactus_relay::Backend;
+use tactus_relay::{Backend, Identity};
 use tactus_via::Carrier;
 
 use crate::home::Home;
@@ -16,7 +16,13 @@ pub(crate) struct Backends(Mutex<Vec<(Via, Arc<dyn Carrier>)>>);
 
 impl Backends {
     /// The one that `plan` names, if any.
-    pub fn of(&self, plan: &Plan, file: &NodeFile, home: &Home) -> Result<Option<Backend>> {
+    pub fn of(
+        &self,
+        plan: &Plan,
+        identity: &Identity,
+        file: &NodeFile,
+        home: &Home,
+    ) -> Result<Option<Backend>> {
         let Some(name) = &plan.via else { return Ok(None) };
         let settings = file.backends.get(name).with_context(|| {
             format!("`via` names `{name}`, but the node file has no [backend.{name}]")
@@ -36,6 +42,6 @@ impl Backends {
         };
         let realm =
             hex::encode(&Sha256::new_with_prefix("topics").chain_update(shared).finalize()[..4]);
-        Ok(Some(Backend::new(carrier, &realm, node, plan)))
+        Ok(Some(Backend::new(carrier, &realm, identity)))
     }
 }

@@ -134,8 +134,11 @@ impl Installer {
         let (setting, postings) = (self.setting(deployed, roster)?, roster.postings(deployed)?);
         let Deployed { version, plan } = deployed.clone();
         let hosted = roster.hosted(deployed);
-        let backend =
-            self.backends.of(&plan, &roster.file, &self.home).map_err(|why| format!("{why:#}"))?;
+        let identity = Identity::new(plan.clone(), version.clone(), roster.member());
+        let backend = self
+            .backends
+            .of(&plan, &identity, &roster.file, &self.home)
+            .map_err(|why| format!("{why:#}"))?;
         if trial == Trial::Run {
             check_placement(&plan, &hosted, roster)?;
             if hosted.contains(&true) {
@@ -145,7 +148,7 @@ impl Installer {
                 backend.prepare().await?;
             }
         }
-        let identity = Identity::new(plan.clone(), version.clone(), roster.member());
+
         let class = &roster.classes[&plan.class.value];
         let id = self.installs.fetch_add(1, Relaxed);
         let folder = self.home.run().join(format!("{}.{id}", plan.name));

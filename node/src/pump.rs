@@ -192,7 +192,10 @@ impl Pump {
                 relay.place(*retired, pools, &mut turn);
             }
             pools.deal(*retired && engine.is_idle(), &mut turn);
-            relay.iter_mut().for_each(|relay| relay.deal(*retired, pools, &mut turn));
+            if let Some(relay) = relay {
+                relay.deal(*retired, pools, &mut turn);
+                relay.give_back(engine, &mut turn);
+            }
             turn.broker.end_turn();
             if turn.reports.is_empty() {
                 break;

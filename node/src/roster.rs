@@ -40,11 +40,25 @@ pub fn read_node_file(path: Option<&Path>, host: Option<&Host>) -> Result<NodeFi
     let Some(path) = path else { return Ok(NodeFile::default()) };
     let text = read_toml_file(path)?;
     let parsed = NodeFile::parse(&text, host.map(|host| &*host.cpus));
-    let mut file = parsed.map_err(|mistake| FileMistake { mistake, file: path.into(), text })?;
+    let mut file = parsed.map_err(|mut mistake| {
+        mistake.cause = without_logins(&mistake.cause);
+        FileMistake { mistake, file: path.into(), text: without_logins(&text) }
+    })?;
     for named in file.files() {
         *named = path.with_file_name("").join(&named);
     }
     Ok(file)
+}
+
+/// With a star for each byte of a URL's user and password, so that places in it stay as they are.
+fn without_logins(text: &str) -> String {
+    let mask = |rest: &str| {
+        let end = rest.lines().next().and_then(|line| line.rfind('@')).unwrap_or(0);
+        "*".repeat(end) + &rest[end..]
+    };
+    let mut pieces = text.split("://");
+    let first = pieces.next().map(String::from);
+    first.into_iter().chain(pieces.map(mask)).collect::<Vec<_>>().join("://")
 }
 
 /// The bytes of a cluster's key, without the end of line that an editor may have added.

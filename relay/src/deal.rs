@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use tactus_engine::Engine;
 use tactus_model::Cause;
-use tactus_mom::{Message, Ticket};
+use tactus_mom::{Broker, Message, Ticket};
 use tactus_pool::{Pools, Turn, refuse};
 
 use crate::group::Choice;
@@ -26,19 +27,18 @@ impl Relay {
             turn.broker.unpin(ticket).into_iter().for_each(|message| turn.broker.publish(message));
         }
         let mut unplaced = turn.broker.take_diverted();
-        unplaced.retain(|&ticket| !self.place_one(ticket, turn));
+        unplaced.retain(|&ticket| !self.place_one(ticket, retired, turn));
         turn.broker.keep_diverted(unplaced);
-        if matches!(&self.way, Way::Direct(direct) if direct.is_draining()) {
+        if self.is_draining {
             self.deal(retired, pools, turn);
         }
     }
 
     /// After they have: sends out what this node cannot run, or is too busy to.
     pub fn deal(&mut self, retired: bool, pools: &Pools, turn: &mut Turn) {
-        let Way::Direct(direct) = &self.way else { return };
-        let is_draining = direct.is_draining();
+        let Way::Direct(_) = self.way else { return };
         for segment in 0..self.hosted.len() {
-            let stays = self.hosted[segment] && !is_draining;
+            let stays = self.hosted[segment] && !self.is_draining;
             while let Some(next) = turn.broker.peek(segment)
                 && !(self.hosted[segment] && next.placed)
                 && (!stays || pools.is_saturated(segment))
@@ -56,7 +56,7 @@ impl Relay {
                     }
                     Choice::Here | Choice::Wait(None) => {}
                     Choice::Wait(Some(until)) => turn.wake_at(until),
-                    Choice::Nowhere(why) => give_up(segment, &why, retired, turn),
+                    Choice::Nowhere(why) => self.give_up_all(segment, &why, retired, turn),
                 }
                 break;
             }
@@ -64,8 +64,9 @@ impl Relay {
     }
 
     /// False if it has to wait.
-    fn place_one(&mut self, ticket: Ticket, turn: &mut Turn) -> bool {
+    fn place_one(&mut self, ticket: Ticket, retired: bool, turn: &mut Turn) -> bool {
         let Some(message) = turn.broker.pinned(ticket) else { return true };
+        let may_stay = message.stored && !retired && !self.is_draining;
         let must_wait = message.unclaimed && self.claiming.len() >= CLAIMS;
         match self.choose(message, turn.now) {
             Choice::There(_) if must_wait || !turn.broker.may_begin(ticket) => {
@@ -81,7 +82,16 @@ impl Relay {
                 until.into_iter().for_each(|until| turn.wake_at(until));
                 return false;
             }
-            Choice::Here | Choice::Nowhere(_) => {
+            Choice::Nowhere(_) if may_stay => {
+                turn.wake_at(turn.now + RETRY);
+                return false;
+            }
+            Choice::Nowhere(why) => {
+                if let Some(message) = turn.broker.unpin(ticket) {
+                    self.give_up(message, &why, turn);
+                }
+            }
+            Choice::Here => {
                 if let Some(mut message) = turn.broker.unpin(ticket) {
                     message.placed = true;
                     turn.broker.publish(message);
@@ -108,16 +118,36 @@ impl Relay {
         }
         self.send_out(message, to, turn);
     }
-}
 
-/// Callers are told at once. Stored runs wait for a node, unless their version is on its way out.
-fn give_up(segment: usize, why: &str, retired: bool, turn: &mut Turn) {
-    while let Some(message) =
-        if retired { turn.broker.take_awaited(segment) } else { turn.broker.take_called(segment) }
-    {
-        turn.reports.push(refuse(*message, None, Cause::Unavailable, why));
+    /// Callers are told at once. Stored runs wait for a node, unless they would keep this one or
+    /// their version from going.
+    fn give_up_all(&mut self, segment: usize, why: &str, retired: bool, turn: &mut Turn) {
+        let take =
+            if retired || self.is_draining { Broker::take_awaited } else { Broker::take_called };
+        while let Some(message) = take(turn.broker, segment) {
+            self.give_up(message, why, turn);
+        }
+        if turn.broker.backlog(segment) > 0 {
+            turn.wake_at(turn.now + RETRY);
+        }
     }
-    if turn.broker.backlog(segment) > 0 {
-        turn.wake_at(turn.now + RETRY);
+
+    fn give_up(&mut self, message: Box<Message>, why: &str, turn: &mut Turn) {
+        if message.repeatable {
+            self.stranded.push((message, why.into()));
+        } else {
+            turn.reports.push(refuse(*message, None, Cause::Unavailable, why));
+        }
+    }
+
+    /// Ends the stored runs that were given up on, with no result: to drop a caller gives its run
+    /// back to the store. Only its own node can do that for a run.
+    pub fn give_back<C>(&mut self, engine: &mut Engine<C>, turn: &mut Turn) {
+        for (message, why) in self.stranded.drain(..) {
+            if engine.give_back(message.ticket.run, turn.broker).is_none() {
+                turn.reports.push(refuse(*message, None, Cause::Unavailable, &why));
+            }
+            turn.wake_at(turn.now);
+        }
     }
 }

@@ -70,10 +70,10 @@ impl Direct {
     }
 
     /// Works out each segment's group. What is known of a node that stays in one is kept.
-    pub fn set_members(&mut self, identity: &Identity, members: &[Member]) {
+    pub fn set_members(&mut self, identity: &Identity, members: &[Member], draining: bool) {
         let Identity { plan, version, node: me, .. } = identity;
         let has = |member: &Member, role| member.roles.contains(&role);
-        let draining = members.iter().any(|member| member.name == me.name && member.draining);
+
         let address = |member: &Member| member.channels.get(&plan.class.value).copied();
         let others = members.iter().filter(|member| member.name != me.name);
         let others: Vec<_> = others.filter_map(|other| Some((other, address(other)?))).collect();
@@ -108,10 +108,6 @@ impl Direct {
     /// Whether another node could take a segment's events.
     pub fn has_others(&self, segment: usize) -> bool {
         !self.groups[segment].others.is_empty()
-    }
-
-    pub fn is_draining(&self) -> bool {
-        self.groups.iter().any(|group| group.own.as_ref().is_some_and(|&(_, draining)| draining))
     }
 
     pub fn is_candidate(&self, segment: usize, address: &Address) -> bool {

@@ -17,6 +17,9 @@ const SWEEP: Duration = Duration::from_secs(1);
 /// How long a cancelled errand keeps its key's place, for want of an answer.
 const LAST_WORD: Duration = Duration::from_secs(2);
 
+/// How long a lost errand waits before it goes again, as it may well be lost the same way.
+const REST: Duration = Duration::from_millis(200);
+
 /// A message that another node has. It is kept whole, in case that node declines it or dies.
 pub(crate) struct Out {
     message: Box<Message>,
@@ -105,11 +108,13 @@ impl Relay {
         let (plan, arena) = (&*self.identity.plan, self.admission.arena());
         let worked = out.left.saturating_sub(left);
         if let Way::Via(via) = &mut self.way {
+            via.set_declined(matches!(verdict, Verdict::Declined), turn.now);
             via.record(turn.now.duration_since(out.sent).saturating_sub(worked), plan);
         }
         turn.broker.come_back(&out.message, worked);
         if matches!(verdict, Verdict::Declined) {
-            return self.deal_again(out.message, turn);
+            turn.broker.hold_back(out.message);
+            return turn.broker.release(errand.ticket(), turn.now);
         }
         let mut result = match unpack(verdict, cargo, plan, arena) {
             Some(result) => result,
@@ -159,7 +164,8 @@ impl Relay {
         self.lose(|out| out.at == Some(peer), &why, turn);
     }
 
-    /// Gives up on the errands that a backend would not store, or whose answers went astray.
+    /// Gives up on the errands that a backend would not store, or whose answers went astray, and
+    /// releases those that have rested.
     pub(crate) fn sweep(&mut self, turn: &mut Turn) {
         if let Way::Via(via) = &self.way {
             for (errand, why) in via.take_unsent() {
@@ -175,6 +181,9 @@ impl Relay {
             self.next_sweep = (!self.errands.is_empty()).then_some(now + SWEEP);
             self.next_sweep.into_iter().for_each(|at| turn.wake_at(at));
         }
+        while let Some((_, ticket)) = self.resting.pop_front_if(|&mut (at, _)| turn.has_come(at)) {
+            turn.broker.release(ticket, turn.now);
+        }
     }
 
     fn lose(&mut self, is_lost: impl Fn(&Out) -> bool, why: &str, turn: &mut Turn) {
@@ -185,7 +194,8 @@ impl Relay {
             }
             turn.broker.come_back(&message, Duration::ZERO);
             if message.repeatable {
-                self.deal_again(message, turn);
+                self.resting.push_back((turn.now + REST, ticket));
+                turn.broker.hold_back(message);
                 continue;
             }
             let is_safe =
@@ -194,18 +204,6 @@ impl Relay {
             let (steps, input) = (message.course.steps, is_safe.then_some(message.event));
             turn.reports.push(Report { ticket, steps, result: Err(Fault { failure, input }) });
         }
-    }
-
-    fn deal_again(&mut self, mut message: Box<Message>, turn: &mut Turn) {
-        if let Way::Via(via) = &mut self.way {
-            via.pause(turn.now);
-        }
-        if message.stored {
-            // Its clock has stood since it was sent.
-            message.expires += turn.now - message.since;
-        }
-        message.since = turn.now;
-        turn.broker.take_back(message);
     }
 
     fn cancel(&mut self, errand: Errand, at: Option<SocketAddr>, now: Instant) {

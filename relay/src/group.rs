@@ -19,7 +19,7 @@ const STALE: Duration = Duration::from_millis(200);
 /// How long to leave a node alone that was full, and one that was unable.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(200));
 /// How long events wait for a node that is unable, as it may only be catching up with a deploy.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Where an event is to go.
 #[derive(Debug, PartialEq)]
@@ -139,10 +139,11 @@ impl Candidate {
     }
 }
 
-/// How many jobs a node with this load may have from one sender.
+/// How many jobs a node with this load may have from one sender. A pool grows only while events
+/// keep waiting for it, so even one worker has some behind it.
 pub(crate) fn window(Load { workers, service, .. }: Load) -> usize {
     let ahead = service.map_or(0.0, |service| AHEAD.0.div_duration_f64(service));
-    2 * workers.max(1) as usize + (ahead as usize).min(AHEAD.1)
+    2 * (workers.max(1) as usize + 1) + (ahead as usize).min(AHEAD.1)
 }
 
 /// The nodes that host a segment. One of them gets each event of its topic.
@@ -257,7 +258,7 @@ mod tests {
             group.others[usize::from(chosen)].outstanding += 1;
             Some(chosen)
         });
-        assert_eq!(dealt.collect::<Vec<_>>(), [1, 0, 1, 0]);
+        assert_eq!(dealt.collect::<Vec<_>>(), [1, 0].repeat(4));
         assert_eq!(group.best(Duration::ZERO, now), Choice::Wait(None));
     }
 

@@ -16,6 +16,7 @@ mod port;
 mod via;
 mod visits;
 
+use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -26,7 +27,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use tactus_engine::Engine;
 use tactus_model::{Member, Plan, Version};
-use tactus_mom::{Admission, Broker, Ticket};
+use tactus_mom::{Admission, Broker, Message, Ticket};
 use tactus_pool::{Pools, Turn};
 
 pub use crate::mail::{Mail, Source};
@@ -83,6 +84,11 @@ pub struct Relay {
     next_sweep: Option<Instant>,
     /// The messages that have somewhere to go once their runs have been claimed.
     claiming: Vec<Ticket>,
+    /// Those that were lost and are held, oldest first, each with when it is to go again.
+    resting: VecDeque<(Instant, Ticket)>,
+    /// Those of stored runs that no node can take, for their runs to go back to the store.
+    stranded: Vec<(Box<Message>, String)>,
+    is_draining: bool,
 
     /// By their runs' numbers in the engine.
     visits: FxHashMap<u64, Visit>,
@@ -105,7 +111,8 @@ impl Relay {
 
     fn new(identity: Identity, admission: Admission, way: Way) -> Self {
         let segments = identity.plan.segments.len();
-        let (frame, errands, next_sweep, claiming, visits, last_visit) = Default::default();
+        let (frame, errands, next_sweep, claiming, resting, stranded, visits, last_visit) =
+            Default::default();
         Self {
             hosted: (0..segments).map(|segment| identity.hosts(segment)).collect(),
             identity,
@@ -117,6 +124,9 @@ impl Relay {
             last_serial: rand::random(),
             next_sweep,
             claiming,
+            resting,
+            stranded,
+            is_draining: false,
             visits,
             last_visit,
             told: vec![0; segments],
@@ -130,15 +140,16 @@ impl Relay {
 
     /// Call it before any event comes, and whenever the cluster's members change.
     pub fn set_members(&mut self, members: &[Member], readers: &Readers, broker: &mut Broker) {
+        let Identity { plan, version, node, .. } = &self.identity;
+        let draining = members.iter().any(|one| one.name == node.name && one.draining);
+        self.is_draining = draining;
         match &mut self.way {
             Way::Direct(direct) => {
-                direct.set_members(&self.identity, members);
+                direct.set_members(&self.identity, members, draining);
                 let is_shared = |segment| self.hosted[segment] && direct.has_others(segment);
                 broker.divert_keyed((0..self.hosted.len()).map(is_shared).collect());
             }
             Way::Via(via) => {
-                let Identity { plan, version, node, .. } = &self.identity;
-                let draining = members.iter().any(|one| one.name == node.name && one.draining);
                 let has_relief =
                     |n| members.iter().any(|one| !one.draining && one.hosts(plan, version, n));
                 via.subscribe(readers, |n| self.hosted[n] && !(draining && has_relief(n)));

@@ -1,6 +1,7 @@
 //! The other way between stages: through a backend, which has a topic for each.
 
 use std::cell::{Cell, RefCell};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::Waker;
@@ -13,8 +14,9 @@ use tactus_via::{Ack, Carrier, Consumer, Handed};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::spawn_local;
 
+use crate::Identity;
 use crate::cargo::Outgoing;
-use crate::group::Choice;
+use crate::group::{Choice, PATIENCE};
 use crate::mail::{Mail, Source};
 use crate::note::{Address, Errand};
 
@@ -39,12 +41,16 @@ pub struct Backend {
 
 impl Backend {
     /// `realm` keeps the topics apart from those of other clusters that use the same servers.
-    pub fn new(carrier: Arc<dyn Carrier>, realm: &str, node: &str, plan: &Plan) -> Self {
+    pub fn new(carrier: Arc<dyn Carrier>, realm: &str, identity: &Identity) -> Self {
+        let Identity { plan, version, node, .. } = identity;
         let topic = |segment: usize| {
-            let stage = &plan.stages[plan.segments[segment].stages[0]].name;
-            format!("tactus.{realm}.{}.{stage}", plan.name).into()
+            let (segment, mut place) = (&plan.segments[segment], DefaultHasher::new());
+            // A node that hosted the stage in another version must not take this one's events.
+            (&segment.on, &version.pinned, &plan.class.value).hash(&mut place);
+            let (stage, place) = (&plan.stages[segment.stages[0]].name, place.finish() as u32);
+            format!("tactus.{realm}.{}.{stage}.{place:08x}", plan.name).into()
         };
-        let node = if node.is_empty() { "node" } else { node };
+        let node = if node.name.is_empty() { "node" } else { &node.name };
         let answers = format!("tactus.{realm}.{node}.{}.answers", plan.class.value).into();
         Self { carrier, stages: (0..plan.segments.len()).map(topic).collect(), answers }
     }
@@ -193,13 +199,15 @@ pub(crate) struct Via {
     /// How many errands may be out before new runs wait here, where the queue's bounds hold.
     window: usize,
     paused_until: Option<Instant>,
+    /// Since when every answer has been that its job was declined.
+    declined: Option<Instant>,
     unsent: Rc<Unsent>,
 }
 
 impl Via {
     pub fn new(backend: Backend) -> Self {
-        let (readers, answers, paused_until, unsent) = Default::default();
-        Self { backend, readers, answers, window: WINDOW.0, paused_until, unsent }
+        let (readers, answers, paused_until, declined, unsent) = Default::default();
+        Self { backend, readers, answers, window: WINDOW.0, paused_until, declined, unsent }
     }
 
     /// Reads its answers, and the topics of the segments that it `takes`.
@@ -227,6 +235,9 @@ impl Via {
     /// For a message that is `fresh` or not, while so many errands are `out`.
     pub fn choose(&self, segment: usize, fresh: bool, out: usize, now: Instant) -> Choice<Address> {
         match self.paused_until.filter(|&until| now < until) {
+            Some(_) if self.declined.is_some_and(|since| now >= since + PATIENCE) => {
+                Choice::Nowhere("the nodes that read the stage's topic cannot take it".into())
+            }
             None if !fresh || out < self.window => Choice::There(self.topic(segment)),
             until => Choice::Wait(until),
         }
@@ -238,8 +249,9 @@ impl Via {
         self.window = window.min(plan.queue.depth).max(WINDOW.1);
     }
 
-    pub fn pause(&mut self, now: Instant) {
-        self.paused_until = Some(now + PAUSE);
+    pub fn set_declined(&mut self, is_declined: bool, now: Instant) {
+        self.declined = is_declined.then(|| self.declined.unwrap_or(now));
+        self.paused_until = is_declined.then_some(now + PAUSE);
     }
 
     pub fn publish(&self, errand: Errand, topic: &str, frame: &mut Outgoing, waker: Waker) {

@@ -178,14 +178,14 @@ impl Relay {
             Way::Direct(direct) => direct,
         };
         let is_free = visit.key.is_none();
-        let choice =
-            if self.hosted[segment] && !direct.is_draining() && (is_free || !direct.is_broker) {
-                Choice::Here
-            } else if !direct.is_broker || is_free && direct.is_candidate(segment, &visit.origin) {
-                return None;
-            } else {
-                direct.choose(segment, visit.key, Duration::ZERO, turn.now).map(Address::Peer)
-            };
+        let choice = if self.hosted[segment] && !self.is_draining && (is_free || !direct.is_broker)
+        {
+            Choice::Here
+        } else if !direct.is_broker || is_free && direct.is_candidate(segment, &visit.origin) {
+            return None;
+        } else {
+            direct.choose(segment, visit.key, Duration::ZERO, turn.now).map(Address::Peer)
+        };
         match choice {
             Choice::Here => {
                 (visit.stored || turn.broker.has_room(course.stage, size)).then_some(None)

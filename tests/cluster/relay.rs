@@ -193,6 +193,34 @@ fn the_runs_of_a_killed_node_fail_or_retry_as_their_workflow_says() {
 }
 
 #[test]
+fn an_async_run_outwaits_its_key_a_dead_host_and_a_restart_of_its_own_node() {
+    let mut cluster = Cluster::start(&[""; 2]);
+    let stages = [on(0, &doing(Kind::Dlf, "/")), on(1, &doing(Kind::Dlf, "/hold?go"))];
+    let slow = on(1, &shell("sleep 0.5; echo done"));
+    cluster[0].deploy("timeout = '2s'", &[&slow]).ok();
+    let runs = [(); 6].map(|()| cluster[0].offer("", &[("tactus-key", "k")], "").run());
+    runs.iter().for_each(|run| assert_eq!(cluster[0].output(run).text(), "done\n"));
+
+    cluster[0].deploy("", &[&stages[0], &stages[1]]).ok();
+    cluster[1].put_state("go");
+    assert!(cluster[1].stop(Signal::TERM).success());
+    let run = cluster[0].store("", "");
+    eventually("it begins", || cluster[0].record(&run)["status"] == "running");
+    assert!(cluster[0].stop(Signal::TERM).success());
+    (0..2).for_each(|node| cluster.up(node));
+    assert_eq!(cluster[0].output(&run).text(), "1");
+}
+
+#[test]
+fn a_mistake_in_the_node_file_shows_no_password() {
+    let node = Node::stopped();
+    node.write("node.toml", "[cluster]\nnats = 'nats://tactus:SEKRET@127.0.0.1:4222'");
+    let ran = node.cli(&["up", "--config", "node.toml"]);
+    assert!(!ran.stderr.contains("SEKRET"), "{}", ran.stderr);
+    ran.fails_with(&["***@127.0.0.1"]);
+}
+
+#[test]
 fn no_run_fails_through_deploys_a_drain_and_an_orderly_stop() {
     let mut cluster = Cluster::start(&[TRIGGER, "", "", ""]);
     let stages = [format!("{}isolate = true", doing(Kind::Dlf, "/burn?1")), doing(Kind::Wasm, "/")];

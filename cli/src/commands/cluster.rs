@@ -40,7 +40,12 @@ pub fn init(Init { folder, nodes, hosts, format }: Init) -> Result<()> {
     };
     let places: Vec<_> = hosts.iter().enumerate().map(place).collect();
     // A quorum of two servers is lost with either, so they are no safer than one.
-    let servers = &places[..if places.len() < 3 { 1 } else { 3 }];
+    let first = fs::read_to_string(folder.join("nats-1.conf"));
+    let stays_alone = places.len() >= 3 && first.is_ok_and(|text| !text.contains("cluster {"));
+    if stays_alone {
+        eprintln!("note: nats-1.conf is that of a lone server, so the new nodes use it too");
+    }
+    let servers = &places[..if places.len() < 3 || stays_alone { 1 } else { 3 }];
 
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let mut written = Vec::new();

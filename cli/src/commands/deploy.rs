@@ -77,6 +77,9 @@ pub fn warn(workflow: &Workflow) {
         let nodes = workflow.unreached.join(", ");
         eprintln!("warning: no answer from {nodes}; a node catches up when it is back");
     }
+    if let Some(why) = &workflow.unavailable {
+        eprintln!("warning: not every node serves {}: {why}", workflow.name);
+    }
     if let Some(shortfall) = &workflow.shortfall {
         eprintln!("warning: {} did not get its QoS: {shortfall}", workflow.name);
     }

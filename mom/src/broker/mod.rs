@@ -225,6 +225,11 @@ impl Broker {
     /// Publishes a message that was held, if it is still there.
     pub fn release(&mut self, ticket: Ticket, now: Instant) {
         if let Some(mut message) = self.shelves.remove(Shelf::Held, ticket) {
+            if message.stored {
+                // Its run's clock has stood meanwhile.
+                let stood = now - message.since;
+                (message.due, message.expires) = (message.due + stood, message.expires + stood);
+            }
             message.since = now;
             self.publish(message);
         }
@@ -337,10 +342,14 @@ impl Broker {
 
     /// Takes back a message that a worker had, and did not begin.
     pub fn take_back(&mut self, message: Box<Message>) {
+        self.note_recall(&message);
+        self.publish(message);
+    }
+
+    fn note_recall(&mut self, message: &Message) {
         if message.stored {
             self.news.push((message.ticket.run, Milestone::Recalled { fresh: message.fresh }));
         }
-        self.publish(message);
     }
 
     /// Keeps a message that was taken until its own worker has room for it.

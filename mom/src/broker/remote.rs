@@ -77,6 +77,12 @@ impl Broker {
         self.news.extend(message.stored.then_some((message.ticket.run, Milestone::Away)));
     }
 
+    /// Takes back a message, and holds it until it is [released](Self::release).
+    pub fn hold_back(&mut self, message: Box<Message>) {
+        self.note_recall(&message);
+        self.hold(message);
+    }
+
     /// Notes that it has it no more. Report on it, or take it back.
     pub fn come_back(&mut self, message: &Message, worked: Duration) {
         self.news.extend(message.stored.then_some((message.ticket.run, Milestone::Back(worked))));
