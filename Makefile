@@ -5,12 +5,14 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare bench/generator
 LINTERS := .tools/linters/bin
 
-.PHONY: test lint fuzz bench
+.PHONY: test lint plugins fuzz bench
 
 test:
 	tests/setup.sh
+	PROFILE=dev transports/install.sh target/debug/plugins
 	cargo test --locked --workspace
 	tests/guest/sandbox.sh
+	tests/guest/channels.sh
 	cargo test --locked --manifest-path functions/rust/Cargo.toml
 	cargo test --locked --manifest-path bench/generator/Cargo.toml
 	RUSTFLAGS='--cfg loom' cargo test --locked --target-dir target/loom -p tactus-shm --test loom
@@ -36,9 +38,13 @@ $(LINTERS)/ruff:
 	python3 -m venv .tools/linters
 	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
 
+plugins:
+	transports/install.sh
+
 fuzz:
 	fuzz/run.sh
 
 bench:
-	cargo build --locked --release
+	tests/setup.sh
+	cargo build --locked --release --bins --examples $(addprefix -p tactus-,adapters dpdk xdp rdma) -p tactus
 	python3 -m bench

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from . import procfs, report, runner
+from .adapters import Ends
 from .build import BENCH
 from .errors import BenchError
 from .scenarios import catalogue
@@ -41,6 +42,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=positive, metavar="N", help="to take medians of (default: by scenario)")
     add("--only", nargs="+", choices=subjects, metavar="SUBJECT", help=", ".join(subjects))
     add("--json", type=Path, metavar="FILE", help="also write every figure of every round here")
+    add(
+        "--channels",
+        type=Path,
+        nargs=2,
+        metavar=("NEAR", "FAR"),
+        help="for `adapters`: the node files of this host and another (default: a veth)",
+    )
+    add("--far", default="", metavar="COMMAND", help="that runs a program there: 'ssh -tt HOST'")
     arguments = parser.parse_args()
 
     # `choices` cannot do this: in Python 3.11 it refuses an empty list of positionals.
@@ -57,7 +66,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    known = catalogue(Subjects(arguments.tactus.resolve()), arguments.seconds)
+    near, far = arguments.channels or (None, None)
+    ends = near and Ends(near.resolve(), far.resolve(), arguments.far)
+    known = catalogue(Subjects(arguments.tactus.resolve()), arguments.seconds, ends)
     plan = [(known[name], known[name].cases(arguments.only)) for name in arguments.scenarios]
     runner.prepare([case for _, cases in plan for case in cases])
 

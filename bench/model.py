@@ -16,6 +16,7 @@ class Metric(Enum):
     """A column. Its name in lower case is its key in JSON."""
 
     P50_US = "p50", "µs", 0
+    ROUND_TRIP_US = "Round trip", "µs", 1
     EACH_US = "Each", "µs", 2
     P99_US = "p99", "µs", 0
     P999_US = "p99.9", "µs", 0
@@ -28,6 +29,7 @@ class Metric(Enum):
     OFFERED = "Flood/s", "", 0
     FAILED = "Not 200 or 429", "", 0
     GENERATOR_PERCENT = "Generator's core", "%", 0
+    PACKETS = "Round trips/s", "", 0
     CROSSING_MB = "Crossing", "MB/s", 0
     SLOW_PERCENT = "The slow node's share", "%", 1
     DEPLOYED_MS = "Until the deploy returns", "ms", 0

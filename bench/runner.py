@@ -24,7 +24,8 @@ def prepare(cases: Sequence[Case]) -> None:
     programs = {"make", *(str(program) for case in cases for program in case.programs)}
     if missing := sorted(program for program in programs if not shutil.which(program)):
         raise BenchError(f"cannot find {', '.join(missing)}")
-    build.make(file for case in cases for file in case.files)
+    if files := [file for case in cases for file in case.files]:
+        build.make(files)
 
 
 def run(scenario: Scenario, cases: Sequence[Case], rounds: int | None) -> Result:

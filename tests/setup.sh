@@ -4,7 +4,7 @@
 set -eu
 
 cd "$(dirname "$0")/.."
-tools=$PWD/.tools
+tools=$(realpath -m .tools)
 mkdir -p "$tools/bin"
 PATH=$tools/bin:$PATH
 
@@ -26,11 +26,11 @@ refresh() {
     private_apt get -qq update
 }
 
-# extract PACKAGE...: unpacks packages, and what they need beyond libc and apt's status file.
+# extract PACKAGE...: unpacks packages `into` a folder, and what they need beyond libc and apt's status file.
 extract() {
     private_apt get -qq install --download-only --no-install-recommends "$@"
     rm -f "$tools"/apt/archives/libc6_*.deb
-    for package in "$tools"/apt/archives/*.deb; do dpkg -x "$package" "$tools/root"; done
+    for package in "$tools"/apt/archives/*.deb; do dpkg -x "$package" "${into:-$tools/root}"; done
     rm -r "$tools/apt"
 }
 
@@ -151,8 +151,35 @@ provide() {
 }
 
 provide nft nftables
+provide tc iproute2
+provide rdma iproute2
+provide ethtool ethtool
+provide ptp4l linuxptp
+provide tcpdump tcpdump
 provide nats-server nats-server
 provide redis-server redis-server
+
+# The plugins' libraries, where .cargo/config.toml has pkg-config look for them.
+if [ ! -d "$tools/pkgconfig" ]; then
+    packages='libdpdk-dev libxdp-dev libbpf-dev librdmacm-dev ibverbs-providers'
+    have pkg-config || { echo "please install pkg-config" >&2; exit 1; }
+    if ! pkg-config --exists libdpdk libxdp libbpf librdmacm; then
+        refresh "$packages"
+        cp /var/lib/dpkg/status "$tools/apt/status"
+        # shellcheck disable=SC2086 # it is a list
+        (into=$tools/adapters && extract $packages)
+    fi
+    system=/usr/lib/$(uname -m)-linux-gnu
+    mkdir -p "$tools/adapters$system/pkgconfig"
+    (
+        cd "$tools/adapters$system"
+        find ../../.. -path "../../..${system#/usr}/*.so.*" -exec ln -sf {} . \;
+        find . -maxdepth 1 -xtype l -exec sh -c 'ln -sf "$1/$(readlink "$2")" "$2"' - "$system" {} \;
+        find . -path './libibverbs/librxe-*' -exec ln -sf {} . \;
+        find pkgconfig -name '*.pc' -exec sed -i "s|=/usr|=$tools/adapters/usr|" {} +
+        mv pkgconfig "$tools/pkgconfig"
+    )
+fi
 
 # Kafka 4 needs Java 17.
 java_runs_kafka() { java --list-modules | grep -Eq '^java\.base@(1[7-9]|[2-9][0-9])'; }

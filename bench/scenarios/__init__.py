@@ -1,15 +1,17 @@
 """Which subjects meet which load, and the targets that the figures must reach."""
 
+from ..adapters import Ends
 from ..model import Scenario
 from ..subjects import Subjects
 from .chains import chain, commands, footprint, large
+from .channels import adapters
 from .nodes import agree, balance, bulk, hop, shared_link
 from .qos import overload, scaled_to_zero, strict
 from .routing import fanout, rules
 from .stored import async_runs, backlog
 
 
-def catalogue(subjects: Subjects, seconds: int | None) -> dict[str, Scenario]:
+def catalogue(subjects: Subjects, seconds: int | None, ends: Ends | None = None) -> dict[str, Scenario]:
     """With no `seconds`, each scenario has its own."""
     timing = (seconds,) if seconds else ()
     scenarios = (
@@ -20,5 +22,6 @@ def catalogue(subjects: Subjects, seconds: int | None) -> dict[str, Scenario]:
         backlog(subjects),
         *(scenario(subjects, *timing) for scenario in (hop, bulk, shared_link, balance)),
         agree(subjects),
+        adapters(subjects, ends),
     )
     return {scenario.name: scenario for scenario in scenarios}

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use tactus_model::parse_address;
 
+use crate::commands::tsn::Tsn;
 use crate::output::Format;
 
 /// Serverless workflows for the edge, at shared-memory speed
@@ -144,13 +145,18 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Check this host for real-time work and confinement, and say how to fix what it lacks
+    /// Check this host for real-time work, confinement and channels, and say how to fix what it lacks
     Doctor {
-        /// The node file whose classes to check
+        /// The node file whose classes and channels to check
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
         #[command(flatten)]
         format: Format,
+    },
+    /// Plan and install the gates of time-sensitive networking
+    Tsn {
+        #[command(subcommand)]
+        command: Tsn,
     },
     #[command(hide = true)]
     Walls,

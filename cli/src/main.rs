@@ -16,7 +16,9 @@ use clap::Parser;
 use tactus_model::FileMistake;
 
 use crate::args::{Args, Command};
-use crate::commands::{cluster, demo, deploy, doctor, inspect, invoke, nodes, runs, secret, up};
+use crate::commands::{
+    cluster, demo, deploy, doctor, inspect, invoke, nodes, runs, secret, tsn, up,
+};
 
 fn main() -> ExitCode {
     report(run(Args::parse().command)).into()
@@ -60,6 +62,7 @@ fn run(command: Command) -> Result<()> {
         Command::Drain { node, undo: true, format } => nodes::resume(&node, format),
         Command::Reload { format } => up::reload(format),
         Command::Doctor { config, format } => doctor::run(config.as_deref(), format),
+        Command::Tsn { command } => tsn::run(command),
         Command::Walls => Ok(serde_json::to_writer(io::stdout(), &tactus_sandbox::Walls::probe())?),
         Command::Watchdog { node } => Ok(tactus_watchdog::run(node)?),
         Command::Supervisor { .. } => {

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use serde::Serialize;
+use tactus_controller::wire::Hop;
 use tactus_sandbox::Promise;
 
 #[derive(clap::Args, Clone, Copy)]
@@ -46,6 +47,19 @@ pub fn enforcement(promise: &Promise) -> String {
     } else {
         format!("confined by {}", promise.by.join(", "))
     }
+}
+
+/// A channel, the first few pairs of nodes that use it, and why they do.
+pub fn hop(Hop { choice, between }: &Hop) -> String {
+    const NAMED: usize = 4;
+    let named = between.iter().take(NAMED).map(|[one, other]| format!("{one} ↔ {other}"));
+    let more = (between.len() > NAMED).then(|| count(between.len() - NAMED, "more pair"));
+    format!(
+        "{} for {}: {}",
+        choice.adapter,
+        Vec::from_iter(named.chain(more)).join(", "),
+        choice.reason
+    )
 }
 
 /// A choice, as JSON and a workflow file spell it.

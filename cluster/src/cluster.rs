@@ -115,8 +115,8 @@ impl<N: Node> Fleet for Cluster<N> {
         let peer = |(seat, reply): (Seat, Option<Result<Answer, _>>)| {
             let (member, answer) = (seats::member(seat), reply.and_then(Result::ok));
             match &answer {
-                Some(Answer { load, .. }) => (Peer::up(member, *load), answer),
-                None => (Peer { member, state, load: None }, None),
+                Some(said) => (Peer::up(member, said), answer),
+                None => (Peer { member, state, load: None, troubles: [].into() }, None),
             }
         };
         seats.into_iter().zip(replies).map(peer).collect()

@@ -39,7 +39,7 @@ impl<N: Node> Alone<N> {
     }
 
     fn peer(&self) -> Peer {
-        Peer::up(self.replica.node.member(), self.replica.node.load())
+        Peer::up(self.replica.node.member(), &self.replica.answer(&Question::Presence))
     }
 }
 

@@ -10,6 +10,7 @@ use tactus_model::{Bundle, Layout, Plan, Problem, Version};
 use tactus_mom::backend::Backend;
 use tokio::sync::RwLock;
 
+use crate::hops;
 use crate::wire::{self, MAX_FILES};
 use crate::{Deployed, Fleet, History, Locks, Node, Release, Replica, Turn, placement};
 
@@ -169,6 +170,8 @@ impl<F: Fleet> Controller<F> {
         if let Some(newcomer) = newcomer {
             let prepared = async {
                 placement::check(&newcomer, turn.nodes()).map_err(refuse)?;
+                hops::check(&newcomer, turn.nodes().iter().map(|node| &node.member))
+                    .map_err(refuse)?;
                 turn.prepare(&history, &newcomer).await
             };
             if let Err(mut why) = prepared.await {

@@ -9,6 +9,7 @@ mod catalogue;
 mod controller;
 mod fleet;
 mod history;
+mod hops;
 mod locks;
 mod node;
 mod nodes;

@@ -1,5 +1,7 @@
 //! The node that a controller is part of.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use tactus_host::Schedule;
 use tactus_model::{Grants, Member};
@@ -27,6 +29,9 @@ pub trait Node: Send + Sync + 'static {
 
     /// Its runs in progress, and the stages that it has from other nodes.
     fn load(&self) -> u64;
+
+    /// What is wrong with its channels.
+    fn troubles(&self) -> BTreeSet<String>;
 
     /// What other nodes are to know of it.
     fn member(&self) -> Member;

@@ -4,13 +4,13 @@ use axum::http::StatusCode;
 use tactus_model::{Member, Problem, Role};
 
 use crate::wire::{Drained, Peer, State};
-use crate::{Controller, Deployed, Fleet, Node, Question, Release, quoted};
+use crate::{Answer, Controller, Deployed, Fleet, Node, Question, Release, quoted};
 
 impl Peer {
     /// A node that has answered.
-    pub fn up(member: Member, load: u64) -> Self {
+    pub fn up(member: Member, answer: &Answer) -> Self {
         let state = if member.draining { State::Draining } else { State::Up };
-        Self { member, state, load: Some(load) }
+        Self { member, state, load: Some(answer.load), troubles: answer.troubles.clone() }
     }
 
     /// Whether it has, draining or not.

@@ -1,6 +1,6 @@
 //! What a controller asks of each node, and how a node answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tactus_telemetry::Line;
@@ -26,6 +26,8 @@ pub enum Question {
 pub struct Answer {
     /// The node's [load](Node::load).
     pub load: u64,
+    /// And its [troubles](Node::troubles).
+    pub troubles: BTreeSet<String>,
     /// By workflow and version.
     pub(crate) statuses: BTreeMap<String, BTreeMap<u64, Status>>,
     pub(crate) lines: Vec<Line>,
@@ -36,7 +38,8 @@ pub struct Answer {
 impl<N: Node> Replica<N> {
     /// Answers for this node.
     pub fn answer(&self, question: &Question) -> Answer {
-        let mut answer = Answer { load: self.node.load(), ..Answer::default() };
+        let mut answer =
+            Answer { load: self.node.load(), troubles: self.node.troubles(), ..Answer::default() };
         match question {
             Question::Presence => {}
             Question::Status(names) => {

@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use tactus_model::Problem;
 use tactus_telemetry::{MeanSplit, Runs};
 
+use crate::hops::hops;
 use crate::wire::{Canary, Logged, Logs, Peer, Workflow};
 use crate::{Answer, Controller, Deployed, Fleet, Node, Question, Release, Status};
 
@@ -88,6 +89,7 @@ fn gather(
 ) -> Workflow {
     let Deployed { version, plan } = deployed;
     let mut all = Workflow::new(deployed, is_cluster);
+    all.hops = hops(deployed, answers.iter().map(|(peer, _)| &peer.member));
     for (Peer { member, .. }, answer) in answers {
         let status = (answer.as_mut())
             .and_then(|answer| answer.statuses.get_mut(&plan.name)?.remove(&version.number));

@@ -6,7 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use tactus_host::Schedule;
 use tactus_model::{
-    Delivery, Function, Grants, Labels, Member, Next, Plan, Queue, Quota, Rate, StageId,
+    Choice, Delivery, Function, Grants, Labels, Member, Next, Plan, Queue, Quota, Rate, StageId,
+    Wish,
 };
 use tactus_sandbox::Promise;
 use tactus_telemetry::{Line, Runs};
@@ -54,6 +55,8 @@ pub struct Peer {
     pub state: State,
     /// Its runs in progress, and the stages that it has from other nodes.
     pub load: Option<u64>,
+    /// What is wrong with its channels.
+    pub troubles: BTreeSet<String>,
 }
 
 /// How a node is.
@@ -139,6 +142,10 @@ pub struct Workflow {
     pub chain: bool,
     /// The first has the first stage.
     pub segments: Vec<Segment>,
+    /// What it asks of the channels between nodes.
+    pub channel: Wish,
+    /// What it gets.
+    pub hops: Vec<Hop>,
     /// A newer version that gets some of the events.
     pub canary: Option<Canary>,
     /// On each node, since this version began to serve there.
@@ -150,6 +157,16 @@ pub struct Workflow {
     pub shortfall: Option<String>,
     /// Why it cannot serve at all.
     pub unavailable: Option<String>,
+}
+
+/// Pairs of nodes that use the same channel for a workflow, while that is up.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hop {
+    /// Which, and why.
+    #[serde(flatten)]
+    pub choice: Choice,
+    /// Their names. Never empty.
+    pub between: Vec<[String; 2]>,
 }
 
 /// A version on trial.
@@ -305,6 +322,8 @@ impl Workflow {
             grants: Grants::default(),
             chain: plan.is_chain,
             canary: None,
+            channel: plan.channel,
+            hops: Vec::new(),
             segments,
             runs: Runs::default(),
             unreached: Vec::new(),

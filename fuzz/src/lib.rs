@@ -6,6 +6,7 @@ mod engine;
 mod envelope;
 mod frames;
 mod link;
+mod packets;
 mod text;
 mod wasi;
 
@@ -15,10 +16,11 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// By name.
-pub const TARGETS: [(&str, Target); 8] = [
+pub const TARGETS: [(&str, Target); 9] = [
     ("link", link::link),
     ("envelope", envelope::envelope),
     ("frames", frames::frames),
+    ("packets", packets::packets),
     ("files", text::files),
     ("condition", text::condition),
     ("json", text::json),

@@ -24,6 +24,11 @@ pub fn lend(buffer: Buffer) -> Bytes {
     if buffer.len() <= SMALL {
         return Bytes::copy_from_slice(&buffer);
     }
+    lend_in_place(buffer)
+}
+
+/// The same, and never a copy.
+pub fn lend_in_place(buffer: Buffer) -> Bytes {
     let ((_receipt, returned), view) = (oneshot::channel(), buffer.view());
     tokio::task::spawn_local(async move {
         let _ = returned.await;

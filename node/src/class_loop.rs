@@ -4,9 +4,11 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 use std::{io, net, thread};
 
+use tactus_adapters::Wiring;
 use tactus_host::{Heirs, Linger, Schedule};
 use tactus_model::{Limits, Member, NodeFile, Role};
 use tactus_mom::Share;
@@ -19,7 +21,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::deployment::{Assignment, Deployment};
-use crate::exchange::{Exchange, Wiring};
+use crate::exchange::Exchange;
 use crate::feeder::feed_unless_draining;
 
 /// How long a connection may be without a request.
@@ -35,6 +37,8 @@ pub(crate) struct Commons {
     pub certificate: Certificate,
     /// All the nodes of the cluster, this one among them.
     pub members: watch::Sender<Arc<[Member]>>,
+    /// The packets that the kernel has dropped as too late for their window.
+    pub missed: Arc<AtomicU64>,
 }
 
 /// Where a loop is to send the requests for a workflow.
@@ -214,9 +218,14 @@ impl ClassLoop {
         .await
     }
 
-    /// Gives it its channel to other nodes, before it hosts any version.
-    pub async fn wire(&self, wiring: Wiring) -> io::Result<()> {
+    /// Opens its channels to other nodes, before it hosts any version, and returns where each listens.
+    pub async fn wire(&self, wiring: Wiring) -> anyhow::Result<Vec<net::SocketAddr>> {
         self.ask(move |inside| inside.exchange.open(wiring)).await
+    }
+
+    /// The peers that are up though a channel to them is down, each with that channel's place.
+    pub async fn failures(&self) -> Vec<(net::SocketAddr, usize)> {
+        self.ask(|inside| inside.exchange.failures()).await
     }
 
     /// From now on, no version that retires waits for other nodes.

@@ -1,21 +1,21 @@
-//! A loop's dealings with other nodes: its channel, and which version each frame is for.
+//! A loop's dealings with other nodes: its channels, and which version each frame is for.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use tactus_adapters::{Wiring, offer, routes};
 use tactus_engine::Engine;
-use tactus_link::{Arrival, ClusterKey, Link, Qos};
-use tactus_model::Member;
+use tactus_link::{Arrival, Berth, Landing};
+use tactus_model::{Member, Offer};
 use tactus_mom::Admission;
 use tactus_pool::{Health, Pools, Turn};
-use tactus_relay::{Backend, Identity, Mail, Port, Readers, Relay, Source};
-use tactus_udp::Udp;
+use tactus_relay::{Backend, Identity, Mail, Pier, Port, Readers, Relay, Source};
+
 use tokio::sync::watch;
 use tokio::task::{consume_budget, spawn_local};
 
@@ -25,15 +25,11 @@ use crate::pump::State;
 /// How long after a dial has failed the next begins.
 const REDIAL: Duration = Duration::from_millis(50);
 
-/// What a loop's channel is made from.
-pub(crate) struct Wiring {
-    pub socket: UdpSocket,
-    pub qos: Qos,
-    pub key: ClusterKey,
-}
-
 pub(crate) struct Exchange {
     port: RefCell<Option<Rc<Port>>>,
+    /// The loop's class, and what its channels are to other nodes.
+    offers: RefCell<(String, Vec<Offer>)>,
+    pier: Rc<RefCell<Pier>>,
     readers: Readers,
     members: watch::Receiver<Arc<[Member]>>,
     /// By the id of their version, oldest first. A new secret makes a second of the same version.
@@ -52,6 +48,8 @@ impl Exchange {
             });
             Self {
                 port: None.into(),
+                offers: RefCell::default(),
+                pier: Rc::default(),
                 readers,
                 members: members.clone(),
                 installs: RefCell::default(),
@@ -60,17 +58,38 @@ impl Exchange {
         let own = exchange.clone();
         spawn_local(async move {
             while members.changed().await.is_ok() {
+                own.reroute();
                 own.all().iter().for_each(|state| own.introduce(&mut state.borrow_mut()));
             }
         });
         exchange
     }
 
-    pub fn open(self: &Rc<Self>, Wiring { socket, qos, key }: Wiring) -> io::Result<()> {
-        let port = Rc::new(Port::new(Link::new(Udp::open(socket, qos)?, &key)?));
+    /// Returns where each channel listens.
+    pub fn open(self: &Rc<Self>, wiring: Wiring) -> anyhow::Result<Vec<SocketAddr>> {
+        let (bond, addresses) = wiring.bond(&(self.clone() as _))?;
+        let offers =
+            wiring.file.channels.iter().map(|settings| offer(settings, [].into())).collect();
+        let port = Rc::new(Port::new(bond));
+        self.offers.replace((wiring.class, offers));
         self.port.replace(Some(port.clone()));
+        self.reroute();
         spawn_local(self.clone().drive(port));
-        Ok(())
+        Ok(addresses)
+    }
+
+    fn reroute(&self) {
+        let ((class, ours), members) = (&*self.offers.borrow(), self.members.borrow().clone());
+        let to =
+            |other: &Member| Some((other.address(class)?, routes(ours, &other.channels, class)));
+        if let Some(port) = &*self.port.borrow() {
+            port.bond().set_routes(members.iter().filter_map(to));
+        }
+    }
+
+    /// The peers that are up though a channel to them is down, each with that channel's place.
+    pub fn failures(&self) -> Vec<(SocketAddr, usize)> {
+        self.port.borrow().iter().flat_map(|port| port.bond().failures()).collect()
     }
 
     /// Lets no retired version wait for other nodes any longer.
@@ -80,7 +99,7 @@ impl Exchange {
 
     /// Tells the other nodes that this one is gone. The future ends when the backends know too.
     pub fn close(&self) -> impl Future<Output = ()> + use<> {
-        self.port.take().into_iter().for_each(|port| port.channel().close());
+        self.port.take().into_iter().for_each(|port| port.bond().close());
         self.readers.gone()
     }
 
@@ -120,13 +139,14 @@ impl Exchange {
     async fn drive(self: Rc<Self>, port: Rc<Port>) {
         let mut arrivals = Vec::new();
         loop {
-            poll_fn(|cx| port.channel().poll(cx, &mut arrivals)).await;
+            poll_fn(|cx| port.bond().poll(cx, &mut arrivals)).await;
             let now = Instant::now();
             for arrival in arrivals.drain(..) {
                 match arrival {
                     Arrival::Frame { from, head, payload } => {
                         let mail = Mail::open(head, payload, Source::Peer(port.clone(), from));
-                        if let Some(mail) = mail {
+                        if let Some(mut mail) = mail {
+                            mail.moor(&mut self.pier.borrow_mut());
                             self.deliver(mail, now);
                         }
                     }
@@ -144,7 +164,8 @@ impl Exchange {
     async fn redial(self: Rc<Self>, port: Rc<Port>) {
         tokio::time::sleep(REDIAL).await;
         let members = self.members.borrow().clone();
-        port.redial(|peer| members.iter().any(|one| one.channels.values().any(|at| *at == peer)));
+        let class = &self.offers.borrow().0;
+        port.redial(|peer| members.iter().any(|one| one.address(class) == Some(peer)));
     }
 
     fn set_up(&self, port: &Port, peer: SocketAddr, is_up: bool) {
@@ -176,6 +197,30 @@ impl Exchange {
 
     fn all(&self) -> Vec<Rc<RefCell<State>>> {
         self.installs.borrow().values().flatten().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl Landing for Exchange {
+    fn berth(&self, head: &[u8], len: usize) -> Option<Berth> {
+        let installs = self.installs.borrow();
+        let newest =
+            installs.get(&Mail::version_of(head)?)?.iter().rev().find_map(Weak::upgrade)?;
+        let was_empty = self.pier.borrow().is_empty();
+        let berth = self.pier.borrow_mut().berth(
+            newest.borrow().relay.as_ref()?.arena(),
+            len,
+            Instant::now(),
+        )?;
+        if was_empty {
+            let pier = self.pier.clone();
+            spawn_local(async move {
+                while !pier.borrow().is_empty() {
+                    tokio::time::sleep(Pier::IDLE / 2).await;
+                    pier.borrow_mut().sweep(Instant::now());
+                }
+            });
+        }
+        Some(berth)
     }
 }
 

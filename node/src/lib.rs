@@ -3,7 +3,7 @@
 
 mod backends;
 mod caller;
-mod channels;
+
 mod class_loop;
 mod confinement;
 mod deployment;
@@ -19,6 +19,7 @@ mod reconciler;
 mod remove;
 mod roster;
 mod unpack;
+mod vigil;
 
 pub use confinement::probe_walls;
 pub use home::Home;

@@ -37,6 +37,7 @@ use crate::home::Home;
 use crate::install::Installer;
 use crate::reconciler::{Books, Reconciler};
 use crate::roster::{CONTROL_CONNECTIONS, Roster, bind, read_key, read_node_file};
+use crate::vigil;
 
 /// Beyond the longest timeout, how long a drain waits for clients to take their replies.
 const DRAIN_GRACE: Duration = Duration::from_secs(5);
@@ -87,7 +88,7 @@ pub(crate) fn check_reload(old: &NodeFile, new: &NodeFile) -> Result<()> {
         ("`roles`", old.roles != new.roles),
         ("`labels`", old.labels != new.labels),
         ("[cluster]", old.cluster != new.cluster),
-        ("[[channel]]", old.channel != new.channel),
+        ("[[channel]]", old.channels != new.channels),
         ("[backend]", old.backends != new.backends),
     ];
     let keys: Vec<_> = changes.iter().filter(|change| change.1).map(|change| change.0).collect();
@@ -136,8 +137,8 @@ impl Node {
             Some(new) => Arc::new(Both { new, old: disk.clone() }),
             None => disk.clone(),
         };
-        let commons =
-            Commons { backend, certificate: Certificate::default(), members: Default::default() };
+        let (members, missed) = Default::default();
+        let commons = Commons { backend, certificate: Certificate::default(), members, missed };
         let (roster, listeners) = Roster::default().successor(file, &host, &commons).await?;
         roster.put_in_force().await?;
         let (control, address) = bind(config.control, "--control")?;
@@ -175,6 +176,9 @@ impl Node {
             }
         };
         roster.open(listeners).await?;
+        if vigil::is_needed(&roster.file.channels) {
+            spawn_local(vigil::keep(Arc::downgrade(&reconciler)));
+        }
 
         let door = Door {
             listener: TcpListener::from_std(control)?,

@@ -1,6 +1,6 @@
 //! Makes the loops serve what the catalogue says: prepare a version, switch to it, retire the old.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -37,6 +37,8 @@ pub(crate) struct Books {
     pub workflows: HashMap<String, Entry>,
     /// Of every version that is installed, or still retiring.
     pub counters: Vec<Weak<Counters>>,
+    /// What is wrong with its channels.
+    pub troubles: BTreeSet<String>,
 }
 
 /// Or why the stored version cannot serve.
@@ -176,6 +178,10 @@ impl tactus_controller::Node for Reconciler {
         self.books().counters.iter().filter_map(Weak::upgrade).map(|it| it.in_progress.get()).sum()
     }
 
+    fn troubles(&self) -> BTreeSet<String> {
+        self.books().troubles.clone()
+    }
+
     fn member(&self) -> Member {
         self.roster().member()
     }
@@ -222,6 +228,11 @@ impl tactus_controller::Node for Reconciler {
 impl Reconciler {
     pub fn roster(&self) -> Arc<Roster> {
         self.books().roster.clone()
+    }
+
+    /// Returns those that it had.
+    pub fn set_troubles(&self, troubles: BTreeSet<String>) -> BTreeSet<String> {
+        std::mem::replace(&mut self.books().troubles, troubles)
     }
 
     /// The longest that a run in progress may still take.

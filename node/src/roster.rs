@@ -8,8 +8,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tactus_adapters::{Wiring, offer};
 use tactus_controller::{Deployed, wire};
 use tactus_host::{Grant, Host};
+use tactus_link::ClusterKey;
 use tactus_model::{
     BEST_EFFORT, Class, FileMistake, Grants, Limits, MAX_FILE_SIZE, Member, NodeFile, Plan,
     Requirement, Role, STRICT, without_bom,
@@ -19,7 +21,6 @@ use tactus_pool::{Posting, Seats};
 use tactus_trigger::http::{Certificate, Identity, Reach};
 use tokio::net::TcpSocket;
 
-use crate::channels::wire;
 use crate::class_loop::{ClassLoop, Commons};
 
 /// The connections that the control port may have, and the descriptors kept for it and the store.
@@ -84,8 +85,8 @@ pub(crate) struct Running {
     pub the_loop: Arc<ClassLoop>,
     /// Where a client on this machine reaches its port.
     address: Option<SocketAddr>,
-    /// Where other nodes reach it.
-    channel: Option<SocketAddr>,
+    /// Where other nodes reach it, on each channel.
+    channels: Vec<SocketAddr>,
     asked: Class,
     grant: Grant,
     limits: Limits,
@@ -124,13 +125,13 @@ impl Roster {
                     Some(bound)
                 }
             };
-            let (the_loop, channel) = match old {
-                Some(old) => (old.the_loop.clone(), old.channel),
+            let (the_loop, channels) = match old {
+                Some(old) => (old.the_loop.clone(), old.channels.clone()),
                 None => {
                     let the_loop =
                         ClassLoop::start(name.clone(), commons.clone(), file.clone()).await?;
-                    let channel = wire(&the_loop, name, &file).await?;
-                    (the_loop.into(), channel)
+                    let channels = wire(&the_loop, name, &file, commons).await?;
+                    (the_loop.into(), channels)
                 }
             };
             let limits = limits(asked.limits, host, file.classes.0.len())
@@ -145,7 +146,7 @@ impl Roster {
             }
             classes.insert(
                 name.clone(),
-                Running { the_loop, address, channel, asked: asked.clone(), grant, limits, seats },
+                Running { the_loop, address, channels, asked: asked.clone(), grant, limits, seats },
             );
         }
         Ok((Self { file, classes, identity, certificate: commons.certificate.clone() }, unopened))
@@ -245,8 +246,12 @@ impl Roster {
             roles: self.file.roles.clone(),
             labels: self.file.labels.clone(),
             architecture: std::env::consts::ARCH.into(),
-            channels: (self.classes.iter())
-                .filter_map(|(name, class)| Some((name.clone(), class.channel?)))
+            channels: (self.file.channels.iter().enumerate())
+                .map(|(index, settings)| {
+                    let listens =
+                        |(name, class): (&String, &Running)| (name.clone(), class.channels[index]);
+                    offer(settings, self.classes.iter().map(listens).collect())
+                })
                 .collect(),
             draining: false,
         }
@@ -298,6 +303,18 @@ impl Running {
     pub fn is_realtime(&self) -> bool {
         self.asked.schedule.policy.is_realtime()
     }
+}
+
+/// Gives the new loop of `class` its channels, if the node is in a cluster.
+async fn wire(
+    the_loop: &ClassLoop,
+    class: &str,
+    file: &NodeFile,
+    commons: &Commons,
+) -> Result<Vec<SocketAddr>> {
+    let Some(cluster) = &file.cluster else { return Ok(Vec::new()) };
+    let (key, missed) = (ClusterKey::new(&read_key(&cluster.key_file)?)?, commons.missed.clone());
+    the_loop.wire(Wiring { file: file.clone(), class: class.into(), key, missed }).await
 }
 
 /// The descriptors of each class. Half are for its connections, a twelfth for the workers by which

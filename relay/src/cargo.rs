@@ -11,6 +11,7 @@ use tactus_mom::{Event, lend};
 use tactus_shm::{Arena, Buffer};
 
 use crate::note::Note;
+use crate::pier::Pier;
 
 /// Up to this size, a frame is all head, and needs no allocation.
 const INLINE: usize = 4 << 10;
@@ -103,7 +104,11 @@ impl Outgoing {
 }
 
 /// The bytes that follow a note.
-pub(crate) struct Cargo(Chain<Bytes, Payload>);
+pub(crate) struct Cargo {
+    bytes: Chain<Bytes, Payload>,
+    /// The whole payload, if that is in an arena already.
+    landed: Option<Buffer>,
+}
 
 impl Cargo {
     /// Reads a frame: the id of its version, its note, and the rest. Any bytes are safe to read.
@@ -112,15 +117,19 @@ impl Cargo {
             head = payload.copy_to_bytes(payload.len());
         }
         let ((version, note), rest) = postcard::take_from_bytes(&head).ok()?;
-        Some((version, note, Self(head.slice_ref(rest).chain(payload))))
+        Some((version, note, Self { bytes: head.slice_ref(rest).chain(payload), landed: None }))
+    }
+
+    pub fn moor(&mut self, pier: &mut Pier) {
+        self.landed = pier.claim(self.bytes.last_ref().chunk());
     }
 
     pub fn len(&self) -> usize {
-        self.0.remaining()
+        self.bytes.remaining()
     }
 
     pub fn into_bytes(mut self) -> Bytes {
-        self.0.copy_to_bytes(self.len())
+        self.bytes.copy_to_bytes(self.len())
     }
 
     /// Whether it holds an event of this shape, and `plan` allows one so large.
@@ -156,14 +165,21 @@ impl Cargo {
         Some(Event { parts, queued: shape.queued, ..Event::new(attributes, body, shape.timed) })
     }
 
-    /// Copies its next bytes into `arena`, if it has so many and that has room.
+    /// Its next bytes in `arena`, if it has so many and that has room. They are copied unless they landed there.
     pub fn buffer(&mut self, size: usize, slack: usize, arena: &Arena) -> Option<Buffer> {
+        let is_next = slack == 0 && self.bytes.first_ref().is_empty();
+        if let Some(landed) = self.landed.as_mut().filter(|it| is_next && it.arena() == arena) {
+            let start = landed.len() - self.bytes.remaining();
+            return landed
+                .share(start..start.checked_add(size)?)
+                .inspect(|_| self.bytes.advance(size));
+        }
         let mut buffer = (size <= self.len()).then(|| arena.allocate(size + slack))??;
         while buffer.len() < size {
-            let chunk = self.0.chunk();
+            let chunk = self.bytes.chunk();
             let count = chunk.len().min(size - buffer.len());
             assert!(buffer.append(&chunk[..count]), "the block was made for them");
-            self.0.advance(count);
+            self.bytes.advance(count);
         }
         Some(buffer)
     }

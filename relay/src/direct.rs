@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use tactus_model::{Member, Role, StageId};
+use tactus_model::{Member, Requirement, Role, StageId, Wish};
 use tactus_mom::Key;
 use tactus_pool::Turn;
 
@@ -23,6 +23,9 @@ const LINGER: Duration = Duration::from_micros(300);
 pub(crate) struct Direct {
     port: Rc<Port>,
     version: u64,
+    wish: Wish,
+    /// Whether a member is of no use while its channel falls short of that.
+    is_exacting: bool,
     /// By segment.
     groups: Vec<Group>,
     /// Whether this node chooses invokers.
@@ -54,6 +57,8 @@ impl Direct {
         Self {
             port,
             version: identity.id,
+            wish: identity.plan.channel,
+            is_exacting: identity.plan.require.contains(&Requirement::Channel),
             groups,
             is_broker,
             loans,
@@ -66,7 +71,7 @@ impl Direct {
     }
 
     pub fn home(&self) -> Address {
-        Address::Peer(self.port.channel().address())
+        Address::Peer(self.port.bond().address())
     }
 
     /// Works out each segment's group. What is known of a node that stays in one is kept.
@@ -74,7 +79,7 @@ impl Direct {
         let Identity { plan, version, node: me, .. } = identity;
         let has = |member: &Member, role| member.roles.contains(&role);
 
-        let address = |member: &Member| member.channels.get(&plan.class.value).copied();
+        let address = |member: &Member| member.address(&plan.class.value);
         let others = members.iter().filter(|member| member.name != me.name);
         let others: Vec<_> = others.filter_map(|other| Some((other, address(other)?))).collect();
         self.is_broker = has(me, Role::Mom);
@@ -134,6 +139,10 @@ impl Direct {
         let group = &mut self.groups[segment];
         for other in group.others.iter_mut().filter(|other| other.reach == Reach::Unknown) {
             other.reach = self.port.dial(other.address);
+        }
+        for other in group.others.iter_mut().filter(|_| self.is_exacting) {
+            let lane = self.port.bond().lane(other.address, self.wish.index());
+            other.falls_short = lane.is_some_and(|(_, suits)| !suits);
         }
         key.map_or_else(|| group.best(waited, now), |key| group.owner(key, now))
     }
@@ -216,7 +225,7 @@ impl Direct {
         // First, so that a node hears why its job was declined before it deals that again.
         self.send_memos(Some(to), now);
         self.sent = Some(now);
-        self.port.send(to, frame);
+        self.port.send(to, self.wish, frame);
     }
 
     pub fn end_turn(&mut self, turn: &mut Turn) {
@@ -234,7 +243,7 @@ impl Direct {
             if let Note::Left { delay, .. } = &mut note {
                 *delay = now - written;
             }
-            self.port.send(to, self.frame.begin(self.version, &note));
+            self.port.send(to, self.wish, self.frame.begin(self.version, &note));
         }
     }
 }

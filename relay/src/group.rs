@@ -50,6 +50,8 @@ pub(crate) struct Candidate {
     pub address: SocketAddr,
     pub draining: bool,
     pub reach: Reach,
+    /// Whether the channel to it is not the one that the workflow requires.
+    pub falls_short: bool,
     /// The jobs that it has from here.
     pub outstanding: usize,
     /// What it last said of itself, and when.
@@ -64,7 +66,7 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     pub fn new(name: String, address: SocketAddr) -> Self {
-        let (draining, outstanding, load, heard, response, paused_until, unable) =
+        let (draining, falls_short, outstanding, load, heard, response, paused_until, unable) =
             Default::default();
         let reach = Reach::Unknown;
         Self {
@@ -72,6 +74,7 @@ impl Candidate {
             address,
             draining,
             reach,
+            falls_short,
             outstanding,
             load,
             heard,
@@ -111,7 +114,8 @@ impl Candidate {
         let lasts =
             |(since, _): &&(Instant, _)| now >= *since + PATIENCE && self.pause(now).is_some();
         let unable = self.unable.as_ref().filter(lasts).map(|(_, why)| &**why);
-        (self.reach == Reach::Down).then_some("it does not answer").or(unable)
+        let short = self.falls_short.then_some("the channel that the workflow requires is not up");
+        (self.reach == Reach::Down).then_some("it does not answer").or(short).or(unable)
     }
 
     fn has_room(&self, now: Instant) -> bool {

@@ -12,6 +12,7 @@ mod errands;
 mod group;
 mod mail;
 mod note;
+mod pier;
 mod port;
 mod via;
 mod visits;
@@ -29,8 +30,10 @@ use tactus_engine::Engine;
 use tactus_model::{Member, Plan, Version};
 use tactus_mom::{Admission, Broker, Message, Ticket};
 use tactus_pool::{Pools, Turn};
+use tactus_shm::Arena;
 
 pub use crate::mail::{Mail, Source};
+pub use crate::pier::Pier;
 pub use crate::port::Port;
 pub use crate::via::{Backend, Held, Readers};
 
@@ -225,6 +228,11 @@ impl Relay {
     /// Whether the turn at `now` has left a frame for the channel's task to send.
     pub fn has_sent(&self, now: Instant) -> bool {
         matches!(&self.way, Way::Direct(direct) if direct.has_sent(now))
+    }
+
+    /// Where its events are.
+    pub fn arena(&self) -> &Arena {
+        self.admission.arena()
     }
 
     /// When another node last sent it a stage.

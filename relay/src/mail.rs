@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tactus_link::Payload;
+use tactus_model::Wish;
 
 use crate::cargo::{Cargo, Outgoing};
 use crate::note::{Address, Job, Note, Refusal};
+use crate::pier::Pier;
 use crate::port::Port;
 use crate::via::Held;
 
@@ -39,6 +41,16 @@ impl Mail {
         Some(Self { version, note, cargo, source })
     }
 
+    /// The id of the version that a frame with this head is about.
+    pub fn version_of(head: &[u8]) -> Option<u64> {
+        postcard::take_from_bytes(head).ok().map(|(version, _)| version)
+    }
+
+    /// Lets its body stay where it is, if it landed on `pier`.
+    pub fn moor(&mut self, pier: &mut Pier) {
+        self.cargo.moor(pier);
+    }
+
     /// Whether it brings a stage to run. All other mail is about one that was sent or taken before.
     pub fn is_job(&self) -> bool {
         matches!(self.note, Note::Job(_))
@@ -49,7 +61,7 @@ impl Mail {
         let Self { version, note, cargo, source } = self;
         let Note::Job(job) = note else { return source.finish() };
         let why = Refusal::Unable("it does not serve this version".into());
-        source.decline(version, job, cargo, why);
+        source.decline((version, Wish::default()), job, cargo, why);
     }
 }
 
@@ -67,17 +79,23 @@ impl Source {
     }
 
     /// Gives a job back to its origin, and tells its sender why.
-    pub(crate) fn decline(self, version: u64, job: Job, cargo: Cargo, why: Refusal) {
+    pub(crate) fn decline(
+        self,
+        (version, wish): (u64, Wish),
+        job: Job,
+        cargo: Cargo,
+        why: Refusal,
+    ) {
         let (errand, origin, mut frame) = (job.errand, job.origin.clone(), Outgoing::default());
         if let Self::Peer(port, sender) = &self {
             let left = Note::Left { errand, load: Err(why), delay: Duration::ZERO };
-            port.send(*sender, frame.begin(version, &left));
+            port.send(*sender, wish, frame.begin(version, &left));
         }
         let (answer, has_event) = job.decline();
         frame.begin(version, &Note::Answer(answer));
         frame.parts.extend(has_event.then(|| cargo.into_bytes()));
         match (self, origin) {
-            (Self::Peer(port, _), Address::Peer(origin)) => port.send(origin, &mut frame),
+            (Self::Peer(port, _), Address::Peer(origin)) => port.send(origin, wish, &mut frame),
             (Self::Backend(held), Address::Topic(origin)) => held.pass_on(&origin, &mut frame),
             (source, _) => source.finish(),
         }

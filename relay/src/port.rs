@@ -1,10 +1,11 @@
-//! One loop's channel, which all its workflows share, and what it knows of each peer.
+//! One loop's channels, which all its workflows share, and what it knows of each peer.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
 
 use rustc_hash::FxHashMap;
-use tactus_link::Channel;
+use tactus_bond::Bond;
+use tactus_model::Wish;
 
 use crate::cargo::Outgoing;
 
@@ -18,21 +19,21 @@ pub(crate) enum Reach {
     Down,
 }
 
-/// A channel, as relays use it.
+/// A bond, as relays use it.
 pub struct Port {
-    channel: Box<dyn Channel>,
+    bond: Bond,
     peers: RefCell<FxHashMap<SocketAddr, Reach>>,
 }
 
 impl Port {
     /// With no peers.
-    pub fn new(channel: impl Channel + 'static) -> Self {
-        Self { channel: Box::new(channel), peers: RefCell::default() }
+    pub fn new(bond: Bond) -> Self {
+        Self { bond, peers: RefCell::default() }
     }
 
     /// For the task that drives it.
-    pub fn channel(&self) -> &dyn Channel {
-        &*self.channel
+    pub fn bond(&self) -> &Bond {
+        &self.bond
     }
 
     /// Notes that a peer has come up or gone down, and says whether that is news.
@@ -46,7 +47,7 @@ impl Port {
         let mut peers = self.peers.borrow_mut();
         peers.retain(|&peer, reach| *reach != Reach::Down || is_member(peer));
         let down = peers.iter().filter(|(_, reach)| **reach == Reach::Down);
-        down.for_each(|(&peer, _)| self.channel.connect(peer));
+        down.for_each(|(&peer, _)| self.bond.connect(peer));
     }
 
     pub(crate) fn reach(&self, peer: SocketAddr) -> Reach {
@@ -55,13 +56,13 @@ impl Port {
 
     pub(crate) fn dial(&self, peer: SocketAddr) -> Reach {
         *self.peers.borrow_mut().entry(peer).or_insert_with(|| {
-            self.channel.connect(peer);
+            self.bond.connect(peer);
             Reach::Dialling
         })
     }
 
-    pub(crate) fn send(&self, peer: SocketAddr, frame: &mut Outgoing) {
-        self.channel.send(peer, &frame.head, &frame.parts);
+    pub(crate) fn send(&self, peer: SocketAddr, wish: Wish, frame: &mut Outgoing) {
+        self.bond.send(peer, wish.index(), &frame.head, &frame.parts);
         frame.parts.clear();
     }
 }

@@ -44,7 +44,7 @@ impl Relay {
             return source.finish();
         }
         if let Some(why) = self.refusal(&job, cargo.len(), pools, turn) {
-            return source.decline(self.identity.id, job, cargo, why);
+            return source.decline((self.identity.id, self.identity.plan.channel), job, cargo, why);
         }
         let Some(event) = cargo.event(&job.event, self.admission.arena()) else {
             return source.finish();

@@ -5,12 +5,13 @@ mod single;
 
 use std::net::Ipv4Addr;
 use std::ops::{Index, IndexMut};
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
+use std::thread;
 
 use rustix::process::Signal;
 use serde_json::Value;
 pub use single::*;
-use tactus_testbed::{Host, Nats, Network};
+use tactus_testbed::{Host, Nats, Network, channel};
 
 /// What each node has in `cluster.key`.
 pub const KEY: &str = "a key for tests, of over thirty-two bytes";
@@ -60,14 +61,24 @@ impl Cluster {
         index
     }
 
+    /// The same, for one whose text has its channels, and is made from its address.
+    pub fn add_with(&mut self, text: impl FnOnce(Ipv4Addr) -> String) -> usize {
+        let index = self.enrol_with(Node::stopped(), text);
+        self.up(index);
+        index
+    }
+
     /// Writes `node.toml` and `cluster.key` for a node that is not running, and returns its index.
     pub fn enrol(&mut self, node: Node, text: &str) -> usize {
+        self.enrol_with(node, |address| format!("{text}\n{}", channel("udp", address, 7400)))
+    }
+
+    pub fn enrol_with(&mut self, node: Node, text: impl FnOnce(Ipv4Addr) -> String) -> usize {
         let index = self.nodes.len();
         self.hosts.extend(self.network.as_ref().map(Network::host));
         let address = self.hosts.get(index).map_or_else(unused_loopback, Host::address);
         let cluster = format!("[cluster]\nnats = {:?}\nkey_file = 'cluster.key'", self.nats.urls());
-        let channel = format!("[[channel]]\nadapter = 'udp'\nlisten = '{address}:7400'");
-        node.write("node.toml", format!("name = 'n{index}'\n{text}\n{cluster}\n{channel}\n"));
+        node.write("node.toml", format!("name = 'n{index}'\n{}\n{cluster}\n", text(address)));
         node.write("cluster.key", KEY);
         self.nodes.push(node);
         index
@@ -139,4 +150,26 @@ pub fn unused_loopback() -> Ipv4Addr {
     let (process, taken) = (std::process::id(), TAKEN.fetch_add(1, Relaxed));
     let number = (process % 1024) << 12 | u32::from(taken % 4096);
     (u32::from(Ipv4Addr::new(127, 192, 0, 0)) | number).into()
+}
+
+/// Calls from several threads until `work` is done. Every call must succeed.
+pub fn under_load(url: &str, work: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let stopped = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let _stop = Stop(&stopped);
+        for _ in 0..4 {
+            scope.spawn(|| {
+                while !stopped.load(Relaxed) {
+                    send("POST", url, &[], "x").bytes();
+                }
+            });
+        }
+        work();
+    });
 }

@@ -1,12 +1,14 @@
 //! Stages on other nodes: where they go, and what holds when nodes and packets are lost.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use std::thread;
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Kind, Node, doing, eventually, noise, probe, send, shell};
+use crate::harness::{
+    Cluster, Kind, Node, doing, eventually, noise, probe, send, shell, under_load,
+};
 
 const TRIGGER: &str = "roles = ['controller', 'trigger', 'mom']";
 
@@ -31,28 +33,6 @@ fn go_round(node: &Node, size: usize) {
 /// Which node has the worker whose process id a reply gives.
 fn node_of(cluster: &Cluster, pid: &str) -> usize {
     cluster.nodes.iter().position(|node| node.workers().contains(&pid.parse().unwrap())).unwrap()
-}
-
-/// Calls from several threads until `work` is done. Every call must succeed.
-fn under_load(url: &str, work: impl FnOnce()) {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
-    let stopped = AtomicBool::new(false);
-    thread::scope(|scope| {
-        let _stop = Stop(&stopped);
-        for _ in 0..4 {
-            scope.spawn(|| {
-                while !stopped.load(Relaxed) {
-                    send("POST", url, &[], "x").bytes();
-                }
-            });
-        }
-        work();
-    });
 }
 
 #[test]
@@ -105,12 +85,17 @@ fn a_chain_stays_on_its_node_until_that_is_busy() {
     let cluster = Cluster::start(&[""; 2]);
     cluster[0].deploy("", &[&probe(Kind::Dlf)]).ok();
     assert!((0..20).all(|_| node_of(&cluster, &cluster[0].call("/pid").text()) == 0));
+    // Starting takes a worker far less time than this.
+    let has_worked = |&pid: &u32| {
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap_or_default();
+        stat.split(' ').next().and_then(|ns| ns.parse::<u64>().ok()) > Some(500_000_000)
+    };
     thread::scope(|scope| {
-        for _ in 0..4 * thread::available_parallelism().unwrap().get() {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {
-                while cluster[1].state("hooks").matches("init").count() < 3 {
-                    cluster[0].call("/burn?20").bytes();
-                }
+                under_load(&cluster[0].url("/burn?20"), || {
+                    eventually("n1 gets work", || cluster[1].workers().iter().any(has_worked));
+                });
             });
         }
     });

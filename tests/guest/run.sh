@@ -5,13 +5,14 @@
 # gets this machine's files read-only, the caller's folder, PATH and HOME, and no input.
 #
 #   GUEST_WRITABLE  a folder that the command may change; the changes go when the guest does
+#   GUEST_MODULES   more kernel modules to load; e1000 gives it an eth0 that leads nowhere
 #   GUEST_TIMEOUT   seconds until the guest is stopped, with status 124 (default 900)
 #
 # The status is 125 if the guest ends without reporting one.
 set -eu
 
 # The guest loads these kernel modules, and what they depend on.
-modules='virtio_pci 9pnet_virtio 9p overlay'
+modules="virtio_pci 9pnet_virtio 9p overlay ${GUEST_MODULES:-}"
 
 [ $# -gt 0 ] || { echo "usage: $0 COMMAND [ARGUMENT...]" >&2; exit 2; }
 limit=${GUEST_TIMEOUT:-900}
@@ -67,7 +68,7 @@ touch "$scratch/console" "$scratch/results/stdout" "$scratch/results/stderr"
 PATH=$repository/.tools/bin:$PATH timeout -k 5 "$limit" qemu-system-x86_64 \
     -accel "$accelerator" -cpu max -smp 2 -m 3G -nic none -nodefaults -display none -no-reboot \
     -kernel "$guest/vmlinuz" -initrd "$scratch/initrd" -append 'console=ttyS0 quiet panic=-1' \
-    -serial "file:$scratch/console" \
+    -device e1000-82545em,romfile= -serial "file:$scratch/console" \
     -virtfs local,mount_tag=host,path=/,security_model=none,readonly=on,multidevs=remap \
     -virtfs "local,mount_tag=results,path=$scratch/results,security_model=none" \
     </dev/null >"$scratch/qemu" 2>&1 &

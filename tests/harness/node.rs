@@ -80,6 +80,7 @@ impl Node {
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(self.path("")).env("TACTUS_HOME", self.home(""));
+        command.env("TACTUS_PLUGINS", tactus_testbed::plugins());
         command.env_remove("TACTUS_URL").env_remove("TACTUS_TOKEN").env("OF_THE_NODE", "private");
         command
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::ops::Range;
 
 use tactus_host::{Policy, Schedule};
 
@@ -82,12 +83,15 @@ impl Classes {
         named.map(|class| &*class.value).find(|name| is_name(name) && !is_near(name))
     }
 
-    fn rank(&self, name: &Located<String>) -> Result<impl Ord + use<>, Mistake> {
-        let class = self.0.get(&name.value).ok_or_else(|| {
+    pub(crate) fn find(&self, name: &str, span: Range<usize>) -> Result<&Class, Mistake> {
+        self.0.get(name).ok_or_else(|| {
             let known: Vec<&str> = self.0.keys().map(String::as_str).collect();
-            let cause = format!("the node has no class `{}`", name.value);
-            Mistake::new(name.span.clone(), cause, Mistake::suggest(&name.value, &known))
-        })?;
-        Ok(class.schedule.policy.rank())
+            let cause = format!("the node has no class `{name}`");
+            Mistake::new(span, cause, Mistake::suggest(name, &known))
+        })
+    }
+
+    fn rank(&self, name: &Located<String>) -> Result<impl Ord + use<>, Mistake> {
+        Ok(self.find(&name.value, name.span.clone())?.schedule.policy.rank())
     }
 }

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Version;
+use crate::lanes::Offer;
 use crate::plan::Plan;
 
 /// The label whose value is a node's name.
@@ -51,13 +52,18 @@ pub struct Member {
     pub labels: Labels,
     /// As `dlf` names it.
     pub architecture: String,
-    /// Where each of its classes takes events from other nodes.
-    pub channels: BTreeMap<String, SocketAddr>,
+    /// How it can be reached.
+    pub channels: Vec<Offer>,
     /// Whether it is to get no stage that another node can take.
     pub draining: bool,
 }
 
 impl Member {
+    /// The address by which the others know one of its classes.
+    pub fn address(&self, class: &str) -> Option<SocketAddr> {
+        self.channels.first()?.addresses.get(class).copied()
+    }
+
     /// Whether it is an invoker with all these labels.
     pub fn is_selected_by(&self, on: &Labels) -> bool {
         let label = |key: &str| (key == NODE_LABEL).then_some(&self.name).or(self.labels.get(key));

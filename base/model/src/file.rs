@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, value};
 use toml::Spanned;
 
+use crate::lanes::Wish;
 use crate::plan::{Library, Requirement};
 use crate::queue::{Delivery, Full, Order};
 use crate::units::{Flow, Rate, Size, Time};
@@ -32,6 +33,7 @@ pub(crate) struct WorkflowFile {
     pub max_age: Option<Spanned<Time>>,
     pub auth: Option<AuthTable>,
     pub via: Option<Spanned<String>>,
+    pub channel: Option<Spanned<Wish>>,
     #[serde(default)]
     pub delivery: Delivery,
     #[serde(default)]

@@ -4,13 +4,16 @@
 
 pub mod attributes;
 mod bundle;
+mod channel;
 mod class;
 mod cluster;
 mod condition;
 mod course;
 mod failure;
 mod file;
+mod gates;
 mod graph;
+mod lanes;
 mod mistake;
 mod node_file;
 mod plan;
@@ -26,11 +29,14 @@ mod units;
 mod validate;
 
 pub use bundle::{Bundle, BundledFile, Digest, Layout, Version, normalize};
+pub use channel::{Adapter, ChannelSettings, Ptp};
 pub use class::{BEST_EFFORT, Class, Classes, Limits, STRICT};
 pub use cluster::{Labels, Member, NODE_LABEL, Role};
 pub use condition::{Conditions, without_bom};
 pub use course::{Course, Task};
 pub use failure::{Cause, Failure};
+pub use gates::{Gates, LONGEST_DATAGRAM, MAX_WINDOWS, Window};
+pub use lanes::{Choice, Lane, Offer, Wish};
 pub use mistake::{FileMistake, Mistake};
 pub use node_file::{Grants, NodeFile, Tls, parse_address};
 pub use plan::{

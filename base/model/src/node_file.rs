@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use tactus_host::{Policy, Schedule};
 use toml::Spanned;
 
+use crate::channel::{ChannelSettings, ChannelTable, channels};
 use crate::class::{BEST_EFFORT, Class, Classes, Limits, STRICT};
 use crate::cluster::{Labels, NODE_LABEL, Role};
 use crate::file::Words;
 use crate::mistake::Mistake;
-use crate::servers::{BackendTable, ChannelTable, ClusterSettings, ClusterTable, Via};
+use crate::servers::{BackendTable, ClusterSettings, ClusterTable, Via};
 use crate::units::{Rate, Size, Time};
 use crate::validate::{count, labels, name, read_toml, size, time};
 
@@ -29,8 +30,8 @@ pub struct NodeFile {
     pub labels: Labels,
     /// With it, the node has a name and a channel.
     pub cluster: Option<ClusterSettings>,
-    /// Where the first class takes events from other nodes. The others take the ports that follow.
-    pub channel: Option<SocketAddr>,
+    /// How it reaches other nodes. The first gives it its address.
+    pub channels: Vec<ChannelSettings>,
     /// By the name that `via` gives.
     pub backends: BTreeMap<String, Via>,
     /// The built-in ones and the file's.
@@ -158,7 +159,6 @@ impl Document {
                 "a node that is alone has no use for a channel",
                 "add a [cluster], or remove this",
             ),
-            (self.channel.get(1).map(Spanned::span), "a node has one channel", "remove this one"),
         ];
         let mut mistakes =
             faults.into_iter().filter_map(|(at, cause, help)| Some(Mistake::new(at?, cause, help)));
@@ -185,13 +185,13 @@ impl NodeFile {
             );
         }
         let backend = |(key, table): (_, BackendTable)| Ok((name(key)?, table.check()?));
-        let channel = document.channel.into_iter().next();
+
         Ok(Self {
             name: document.name.map(name).transpose()?,
             roles: document.roles.map_or(Role::ALL.into(), Spanned::into_inner),
             labels: labels(document.labels)?,
             cluster: document.cluster.map(|table| table.into_inner().check()).transpose()?,
-            channel: channel.map(|table| table.into_inner().check()).transpose()?,
+            channels: channels(document.channel, &classes)?,
             backends: document.backend.into_iter().map(backend).collect::<Result<_, Mistake>>()?,
             classes,
             grants,
@@ -199,7 +199,7 @@ impl NodeFile {
         })
     }
 
-    /// The files that it names, each from the node file's folder. All are the node's secrets.
+    /// The files that it names, each from the node file's folder. No function may read them.
     pub fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let pems = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
         let cluster = (self.cluster.iter_mut())
@@ -208,7 +208,8 @@ impl NodeFile {
             Via::Nats(nats) => Some(nats.files()),
             _ => None,
         });
-        pems.chain(cluster).chain(backends.flatten())
+        let plugins = self.channels.iter_mut().filter_map(|channel| channel.library.as_mut());
+        pems.chain(cluster).chain(backends.flatten()).chain(plugins)
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Labels;
+use crate::lanes::Wish;
 use crate::queue::{Queue, Terms};
 use crate::quota::Quota;
 use crate::units::Rate;
@@ -22,6 +23,8 @@ pub enum Requirement {
     Realtime,
     /// The host enforces all of its sandbox.
     Sandbox,
+    /// Its events cross between nodes only on channels that are all that it asks for.
+    Channel,
 }
 
 /// A value, and the bytes of the workflow file that gave it.
@@ -230,6 +233,8 @@ pub struct Plan {
     pub auth: Option<String>,
     /// The backend through which events reach each stage.
     pub via: Option<String>,
+    /// What it asks of the channels between nodes.
+    pub channel: Wish,
     /// What holds for its stored events.
     pub terms: Terms,
     /// Whether every run goes through all the stages, in file order.

@@ -1,6 +1,5 @@
-//! The tables of the node file that lead to other machines: the cluster, its channel, and backends.
+//! The tables of the node file that lead to other machines: the cluster, and backends.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -8,7 +7,6 @@ use toml::Spanned;
 
 use crate::file::Words;
 use crate::mistake::Mistake;
-use crate::node_file::parse_address;
 
 /// The `[cluster]` table.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,19 +75,6 @@ pub(crate) struct ClusterTable {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[channel]] table, in double brackets")]
-pub(crate) struct ChannelTable {
-    adapter: Adapter,
-    listen: Spanned<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Adapter {
-    Udp,
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [backend.NAME] table with `kind` and `url`")]
 pub(crate) struct BackendTable {
     kind: Kind,
@@ -114,20 +99,6 @@ impl ClusterTable {
             return Err(Mistake::new(nats.span(), "`nats` names no server", help));
         }
         Ok(ClusterSettings { nats: Nats { urls: nats.into_inner().0, credentials, tls }, key_file })
-    }
-}
-
-impl ChannelTable {
-    pub fn check(self) -> Result<SocketAddr, Mistake> {
-        let Self { adapter: Adapter::Udp, listen } = self;
-        let wrong = |cause: &str, help: &str| Mistake::new(listen.span(), cause, help);
-        let address = parse_address(listen.get_ref())
-            .map_err(|help| wrong("this is not an address", help))?;
-        if address.ip().is_unspecified() {
-            let help = "give the address at which they reach this machine";
-            return Err(wrong("the other nodes cannot send to this address", help));
-        }
-        Ok(address)
     }
 }
 

@@ -85,6 +85,10 @@ impl Plan {
             let cause = "a backend hands an event out again, which at-most-once delivery forbids";
             return Err(Mistake::new(via.span(), cause, "remove `via` or `delivery`"));
         }
+        if let Some(channel) = file.channel.as_ref().filter(|_| file.via.is_some()) {
+            let cause = "events that go through a backend use no channel";
+            return Err(Mistake::new(channel.span(), cause, "remove `via` or `channel`"));
+        }
         let by_default = if file.deadline.is_some() { Order::Deadline } else { Order::Fifo };
         Ok(Self {
             name: name(file.name)?,
@@ -112,6 +116,7 @@ impl Plan {
                 .map(|auth| secret(auth.secret.span(), auth.secret.into_inner()))
                 .transpose()?,
             via: file.via.map(name).transpose()?,
+            channel: file.channel.map(Spanned::into_inner).unwrap_or_default(),
             terms: Terms {
                 delivery: file.delivery,
                 keep_succeeded: time_within(file.keep.succeeded, MAX_KEEP)?.unwrap_or(DAY),

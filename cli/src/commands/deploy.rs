@@ -9,7 +9,7 @@ use tactus_controller::wire::{Canary, Workflow};
 use tactus_node::read_node_file;
 
 use crate::client::Client;
-use crate::output::{Format, count};
+use crate::output::{self, Format, count};
 use crate::project::Project;
 
 pub fn check(path: &Path, config: Option<&Path>, format: Format) -> Result<()> {
@@ -71,7 +71,7 @@ pub fn summary(Workflow { name, version, url, segments, canary, .. }: &Workflow)
     text
 }
 
-/// Says so if the workflow did not get the QoS that it asked for, all of its sandbox, or every node.
+/// Says so if the workflow did not get the QoS or the channel that it asked for, all of its sandbox, or every node.
 pub fn warn(workflow: &Workflow) {
     if !workflow.unreached.is_empty() {
         let nodes = workflow.unreached.join(", ");
@@ -82,6 +82,9 @@ pub fn warn(workflow: &Workflow) {
     }
     if let Some(shortfall) = &workflow.shortfall {
         eprintln!("warning: {} did not get its QoS: {shortfall}", workflow.name);
+    }
+    for hop in workflow.hops.iter().filter(|hop| !hop.choice.suits) {
+        eprintln!("warning: {} falls back on {}", workflow.name, output::hop(hop));
     }
     for (subject, fix) in workflow
         .sandbox

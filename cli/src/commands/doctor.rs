@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use serde::Serialize;
+use tactus_adapters::Need;
 use tactus_host::Host;
-use tactus_model::show_size;
+use tactus_model::{Adapter, ChannelSettings, show_size};
 use tactus_node::{Home, probe_walls, read_node_file};
 
 use crate::output::{Format, count, enforcement};
@@ -57,7 +58,8 @@ impl Finding {
 pub fn run(config: Option<&Path>, format: Format) -> Result<()> {
     let host = Host::probe()?;
     let mut findings = Vec::new();
-    for (name, class) in read_node_file(config, Some(&host))?.classes.0 {
+    let file = read_node_file(config, Some(&host))?;
+    for (name, class) in &file.classes.0 {
         let grant = host.grant(&class.schedule);
         findings.push(Finding::new(
             &format!("class {name}"),
@@ -77,10 +79,33 @@ pub fn run(config: Option<&Path>, format: Format) -> Result<()> {
     }));
     findings.extend(limits(&host));
     findings.extend(latency());
+    findings.extend(channels(&file.channels));
     format.print(&findings, |findings| findings.iter().map(Finding::line).collect())?;
     let problems = findings.iter().filter(|finding| finding.verdict == Verdict::Problem).count();
     ensure!(problems == 0, "found {}", count(problems, "problem"));
     Ok(())
+}
+
+/// All that the node file's channels need. With none, the first thing that each adapter lacks, as advice.
+fn channels(all: &[ChannelSettings]) -> Vec<Finding> {
+    let finding = |adapter: &Adapter, Need { subject, found, fix, is_vital }| {
+        let weight = if is_vital && !all.is_empty() { Verdict::Problem } else { Verdict::Advice };
+        Finding::new(&format!("{adapter} {subject}"), found, fix, weight)
+    };
+    let mut findings = Vec::new();
+    for channel @ ChannelSettings { adapter, .. } in all {
+        findings.extend(
+            tactus_adapters::needs(adapter, Some(channel))
+                .into_iter()
+                .map(|need| finding(adapter, need)),
+        );
+    }
+    for adapter in Adapter::OWN.iter().filter(|_| all.is_empty()) {
+        let needs = tactus_adapters::needs(adapter, None).into_iter();
+        findings
+            .extend(needs.min_by_key(|need| need.fix.is_none()).map(|need| finding(adapter, need)));
+    }
+    findings
 }
 
 /// What no node runs without.

@@ -10,7 +10,7 @@ use tactus_telemetry::MeanSplit;
 
 use crate::client::Client;
 use crate::drawing;
-use crate::output::{Format, count, enforcement, measured, table, word};
+use crate::output::{self, Format, count, enforcement, measured, table, word};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
@@ -121,6 +121,7 @@ fn facts(workflow: &Workflow) -> String {
         facts
             .into_iter()
             .filter_map(|(label, fact)| Some([label.into(), fact?]))
+            .chain(workflow.hops.iter().map(|hop| ["channel".into(), output::hop(hop)]))
             .chain(sandbox)
             .chain(grants),
     )

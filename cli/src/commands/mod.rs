@@ -9,4 +9,5 @@ pub mod invoke;
 pub mod nodes;
 pub mod runs;
 pub mod secret;
+pub mod tsn;
 pub mod up;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 use tactus_controller::quoted;
 use tactus_controller::wire::{Drained, Peer, State};
+use tactus_model::{BEST_EFFORT, Offer};
 
 use crate::client::Client;
 use crate::output::{Format, count, table, word};
@@ -15,14 +16,17 @@ const POLL_EVERY: Duration = Duration::from_millis(100);
 
 pub fn list(format: Format) -> Result<()> {
     let cell = |parts: Vec<String>| if parts.is_empty() { "-".into() } else { parts.join(",") };
-    let row = |Peer { member, state, load }: &Peer| {
+    let channel = |Offer { adapter, addresses, .. }: &Offer| {
+        addresses.get(BEST_EFFORT).map_or(adapter.to_string(), |at| format!("{adapter}={at}"))
+    };
+    let row = |Peer { member, state, load, .. }: &Peer| {
         [
             if member.name.is_empty() { "-".into() } else { member.name.clone() },
             word(state),
             load.map_or("-".into(), |load| load.to_string()),
             cell(member.roles.iter().map(ToString::to_string).collect()),
             cell(member.labels.iter().map(|(key, value)| format!("{key}={value}")).collect()),
-            cell(member.channels.iter().map(|(class, at)| format!("{class}={at}")).collect()),
+            cell(member.channels.iter().map(channel).collect()),
         ]
     };
     let heading = ["NAME", "STATE", "LOAD", "ROLES", "LABELS", "CHANNELS"].map(String::from);
@@ -30,7 +34,13 @@ pub fn list(format: Format) -> Result<()> {
     if nodes.iter().any(|node| node.state == State::Unknown) {
         eprintln!("warning: this node cannot reach NATS, so it cannot ask the others how they are");
     }
-    Ok(format.print(&nodes, |nodes| table([heading].into_iter().chain(nodes.iter().map(row))))?)
+    Ok(format.print(&nodes, |nodes| {
+        let mut text = table([heading].into_iter().chain(nodes.iter().map(row)));
+        for Peer { member, troubles, .. } in nodes {
+            text.extend(troubles.iter().map(|trouble| format!("\n{}: {trouble}", member.name)));
+        }
+        text
+    })?)
 }
 
 pub fn forget(name: &str, format: Format) -> Result<()> {
@@ -53,7 +63,7 @@ pub fn drain(name: &str, format: Format) -> Result<()> {
     let mut has_said = false;
     let outcome = loop {
         let node = client.nodes()?.into_iter().find(|node| node.member.name == name);
-        let Peer { member, state, load } = node.context("the node has been forgotten")?;
+        let Peer { member, state, load, .. } = node.context("the node has been forgotten")?;
         match load {
             _ if !member.draining => bail!("the drain of {name} was undone"),
             None if state == State::Unknown => bail!("NATS has gone away; run this again"),

@@ -28,8 +28,6 @@ pub use seats::Seats;
 pub use site::{Output, Posting, Site};
 
 /// Has the loop watch a descriptor for input.
-#[expect(unsafe_code, reason = "Tokio has no safe type for an eventfd or a packet socket")]
 fn watch<T: AsRawFd + From<OwnedFd>>(descriptor: T) -> io::Result<AsyncFd<T>> {
-    // SAFETY: `T` owns its descriptor, which so stays open until the `AsyncFd` drops it.
-    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+    tactus_host::watch(descriptor, Interest::READABLE)
 }

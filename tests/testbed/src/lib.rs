@@ -2,22 +2,26 @@
 //! outlives the test's process.
 
 mod capture;
+mod channels;
 mod daemon;
 mod kafka;
 mod nats;
 mod network;
 mod redis;
 mod site;
+mod switch;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub use capture::{Capture, Flow};
+pub use channels::{channel, plugins};
 pub use daemon::Daemon;
 pub use kafka::Kafka;
 pub use nats::Nats;
 pub use network::{Host, Network};
 pub use redis::Redis;
+pub use switch::Counted;
 
 /// Tries until there is an answer, and panics after a minute without one.
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {

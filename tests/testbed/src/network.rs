@@ -14,7 +14,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 /// A switch, and the hosts on it.
 pub struct Network {
-    switch: Host,
+    pub(crate) switch: Host,
     hosts: Mutex<Vec<Host>>,
 }
 
@@ -52,7 +52,7 @@ impl Network {
         let number = u8::try_from(hosts.len() + 1).expect("the subnet has room");
         let host = Host::new(Ipv4Addr::new(10, 77, 0, number));
         self.switch.ip(&format!(
-            "link add port{number} type veth peer name eth0 netns {}
+            "link add port{number} type veth peer name eth0 numtxqueues 4 netns {}
              link set port{number} master switch up",
             host.path()
         ));
@@ -93,6 +93,26 @@ impl Host {
         let namespace = inside.and_then(|()| File::open(format!("/proc/{}/ns/net", holder.id())));
         holder.wait().expect("it ends with its input");
         Self { namespace: namespace.expect("network namespaces need root").into(), address }
+    }
+
+    /// The namespace that the test is in.
+    pub(crate) fn here(address: Ipv4Addr) -> Self {
+        Self {
+            namespace: File::open("/proc/thread-self/ns/net").expect("it has one").into(),
+            address,
+        }
+    }
+
+    /// Gives `eth0` four queues for sending, as `taprio` needs one for each window.
+    pub fn widen(&self) {
+        let done = self.command("ethtool").args(["-L", "eth0", "tx", "4"]).status();
+        assert!(done.is_ok_and(|status| status.success()), "ethtool failed");
+    }
+
+    /// Joins it to another host by a link of their own, which has this name at both ends.
+    pub fn cable(&self, name: &str, other: &Self) {
+        self.ip(&format!("link add {name} type veth peer name {name} netns {}", other.path()));
+        [self, other].into_iter().for_each(|host| host.ip(&format!("link set {name} up")));
     }
 
     /// That of `eth0`.
@@ -136,11 +156,11 @@ impl Host {
         count.and_then(|count| count.parse().ok()).expect("the rule has a counter")
     }
 
-    fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         format!("/proc/{}/fd/{}", process::id(), self.namespace.as_raw_fd())
     }
 
-    fn ip(&self, lines: &str) {
+    pub(crate) fn ip(&self, lines: &str) {
         self.script("ip", "-batch", lines);
     }
 
@@ -148,7 +168,7 @@ impl Host {
         self.script("nft", "-f", &format!("{RULES}{lines}"));
     }
 
-    fn script(&self, program: &str, flag: &str, lines: &str) -> String {
+    pub(crate) fn script(&self, program: &str, flag: &str, lines: &str) -> String {
         let mut command = self.command(program);
         command.args([flag, "-"]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.stderr(Stdio::piped()).spawn().expect("`nsenter` is installed");

@@ -1,6 +1,7 @@
 //! What a node asks of any way to reach its peers.
 
 use std::net::SocketAddr;
+use std::sync::Weak;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use crate::Payload;
 
 /// The longest head of a frame.
-pub const MAX_HEAD: usize = u16::MAX as usize;
+pub const MAX_HEAD: usize = 8 << 10;
 
 /// The longest payload of a frame.
 pub const MAX_PAYLOAD: u64 = 8 << 30;
@@ -16,7 +17,7 @@ pub const MAX_PAYLOAD: u64 = 8 << 30;
 /// Frames whose head and payload fit in this many bytes are *small*, and keep their order.
 pub const SMALL_FRAME: usize = 16 << 10;
 
-/// Reliable frames to and from other nodes. It belongs to one thread, and no call blocks.
+/// Reliable frames to and from other nodes. It belongs to one thread, and no call but `close` blocks.
 ///
 /// While a peer is up, no frame is lost or repeated. Whenever frames may have been lost, each side that had the peer gets
 /// [`Arrival::Down`] before any later [`Arrival::Up`]. Small frames to one peer come in the order in which they were sent.
@@ -28,7 +29,7 @@ pub trait Channel {
     /// Dials `peer`, unless it is up or being dialled. That ends in [`Arrival::Up`] or [`Arrival::Down`].
     fn connect(&self, peer: SocketAddr);
 
-    /// Queues a frame, dialling if need be. The head is copied. Large parts are not, and are held until the peer has them or is down.
+    /// Queues a frame, dialling if need be. The head is copied. Large parts are not, and may be held until the peer has them or is down.
     ///
     /// # Panics
     ///
@@ -60,4 +61,22 @@ pub enum Arrival {
         /// The parts, end to end.
         payload: Payload,
     },
+}
+
+/// Finds a place for a large payload before it comes, for a channel whose peer can write straight to it.
+pub trait Landing {
+    /// Room for the `len` bytes of the frame with this head, if there is any.
+    fn berth(&self, head: &[u8], len: usize) -> Option<Berth>;
+}
+
+/// Memory that nothing reads until the channel hands it on as a payload.
+pub struct Berth {
+    /// As long as the payload, from the start of its region.
+    pub bytes: Bytes,
+    /// The number of that region, which is never 0 and never another's. It is used again and again.
+    pub region: u64,
+    /// The region's size.
+    pub capacity: usize,
+    /// It dangles once the region will not be offered again.
+    pub lease: Weak<()>,
 }

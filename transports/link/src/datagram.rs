@@ -33,6 +33,29 @@ impl<B: AsRef<[u8]>> Train<B> {
     }
 }
 
+/// How far an adapter that sends datagrams one by one has come in the first train of a batch.
+#[derive(Default)]
+pub struct Bookmark(usize);
+
+impl Bookmark {
+    /// The datagrams that have yet to go, each as a train of its own.
+    pub fn rest<'a>(&self, batch: &'a [Train]) -> impl Iterator<Item = Train<&'a [u8]>> + use<'a> {
+        let singly = |train: &'a Train| {
+            train.datagrams().map(|bytes| Train { peer: train.peer, bytes, stride: bytes.len() })
+        };
+        batch.iter().flat_map(singly).skip(self.0)
+    }
+
+    /// Notes that some more have gone, and says how many whole trains that makes.
+    pub fn advance(&mut self, batch: &[Train], sent: usize) -> usize {
+        self.0 += sent;
+        let is_done = |train: &&Train| {
+            self.0.checked_sub(train.datagrams().count()).inspect(|&rest| self.0 = rest).is_some()
+        };
+        batch.iter().take_while(is_done).count()
+    }
+}
+
 /// Packets to and from other nodes, which may be lost, repeated or reordered. It belongs to one thread, and no call blocks.
 ///
 /// An adapter keeps no borrowed byte past a call, so it can have packet memory of its own. It must carry datagrams of

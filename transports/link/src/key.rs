@@ -28,7 +28,7 @@ impl ClusterKey {
     }
 
     /// A key for one purpose, which tells nothing of those for others.
-    pub(crate) fn derive(&self, purpose: &str) -> [u8; 32] {
+    pub fn derive(&self, purpose: &str) -> [u8; 32] {
         let mut key = [0; 32];
         let filled = self
             .0

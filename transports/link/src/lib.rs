@@ -15,8 +15,8 @@ mod switchboard;
 mod tls;
 mod tuning;
 
-pub use channel::{Arrival, Channel, MAX_HEAD, MAX_PAYLOAD, SMALL_FRAME};
-pub use datagram::{Datagram, Qos, Train};
+pub use channel::{Arrival, Berth, Channel, Landing, MAX_HEAD, MAX_PAYLOAD, SMALL_FRAME};
+pub use datagram::{Bookmark, Datagram, Qos, Train};
 #[doc(hidden)]
 pub use frame::{Decoder, Outbox};
 pub use key::{ClusterKey, ShortKey};

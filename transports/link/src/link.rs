@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::time::{Sleep, sleep_until};
@@ -19,6 +19,8 @@ const SEND_BUDGET: usize = 256 << 10;
 
 /// Bytes that a link sends at most as it closes.
 const CLOSE_BUDGET: usize = 4 << 20;
+/// How long it then waits for a gate to open, which is longer than any cycle.
+const CLOSE_WAIT: Duration = Duration::from_millis(150);
 
 /// A call that moves this many bytes lets the loop look at its other sockets before the next.
 const HEAVY: usize = 32 << 10;
@@ -43,10 +45,10 @@ struct Driver {
 
 impl Link {
     /// A link that talks to the holders of `key`, and answers nobody else.
-    pub fn new(datagram: impl Datagram + 'static, key: &ClusterKey) -> io::Result<Self> {
+    pub fn new(datagram: Box<dyn Datagram>, key: &ClusterKey) -> io::Result<Self> {
         let address = datagram.address();
         let peers = Peers::new(address, key, Instant::now())?;
-        let driver = Driver { datagram: Box::new(datagram), peers, timer: None, waker: None };
+        let driver = Driver { datagram, peers, timer: None, waker: None };
         Ok(Self { address, driver: RefCell::new(Some(driver)) })
     }
 
@@ -79,11 +81,10 @@ impl Channel for Link {
 
     fn close(&self) {
         let Some(mut driver) = self.driver.take() else { return };
-        let cx = &mut Context::from_waker(Waker::noop());
-        let _ = driver.poll_flush(cx, CLOSE_BUDGET);
+        driver.flush_at_last();
         let board = &mut driver.peers.board;
         board.handles().into_iter().for_each(|handle| board.hang_up(Instant::now(), handle));
-        let _ = driver.poll_flush(cx, CLOSE_BUDGET);
+        driver.flush_at_last();
         driver.datagram.close();
     }
 }
@@ -140,6 +141,13 @@ impl Driver {
             if sent >= budget || !board.has_line() {
                 return Poll::Ready(sent);
             }
+        }
+    }
+
+    fn flush_at_last(&mut self) {
+        let (cx, until) = (&mut Context::from_waker(Waker::noop()), Instant::now() + CLOSE_WAIT);
+        while self.poll_flush(cx, CLOSE_BUDGET).is_pending() && Instant::now() < until {
+            std::thread::sleep(Duration::from_micros(20));
         }
     }
 

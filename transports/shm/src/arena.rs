@@ -112,6 +112,12 @@ impl Arena {
     }
 }
 
+impl PartialEq for Arena {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl AsFd for Arena {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.file.as_fd()

@@ -9,7 +9,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll, ready};
 
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
-use tactus_link::{Datagram, Qos, Train};
+use rustix::net::{RecvFlags, recv};
+use tactus_host::watch;
+use tactus_link::{Bookmark, Datagram, Qos, Train};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -24,8 +26,8 @@ pub struct Udp {
     full: Option<AsyncFd<OwnedFd>>,
     /// Whether the kernel cuts trains into datagrams.
     offload: bool,
-    /// If it does not, how many datagrams of the first train have gone.
-    begun: usize,
+    /// For if it does not.
+    bookmark: Bookmark,
     space: Box<[u8]>,
 }
 
@@ -47,9 +49,10 @@ impl Udp {
         let _ = sys::set_option(socket.as_fd(), libc::SOL_UDP, libc::UDP_GRO, 1);
         let offload = sys::set_option(socket.as_fd(), libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
 
-        let socket = sys::watch(socket.into(), Interest::READABLE)?;
+        let socket = watch(socket.into(), Interest::READABLE)?;
         let space = vec![0; sys::RECEIVED * sys::LONGEST].into();
-        let mut udp = Self { socket, address, full: None, offload, begun: 0, space };
+        let mut udp =
+            Self { socket, address, full: None, offload, bookmark: Bookmark::default(), space };
         udp.set_qos(qos)?;
         Ok(udp)
     }
@@ -72,14 +75,7 @@ impl Udp {
                 }),
             )
         } else {
-            let singly = batch.iter().flat_map(|train| {
-                train.datagrams().map(|bytes| Train {
-                    peer: train.peer,
-                    bytes,
-                    stride: bytes.len(),
-                })
-            });
-            sys::send(socket, singly.skip(self.begun))
+            sys::send(socket, self.bookmark.rest(batch))
         };
         let sent = match sent {
             Ok(sent) => sent,
@@ -91,24 +87,44 @@ impl Udp {
             // No route, a firewall, a probe that is too long: the first is lost, as it might have been further on.
             Err(_) => 1,
         };
-        if self.offload {
-            return Ok(sent);
-        }
-        self.begun += sent;
-        let is_done = |train: &&Train| {
-            self.begun
-                .checked_sub(train.datagrams().count())
-                .inspect(|&rest| self.begun = rest)
-                .is_some()
-        };
-        Ok(batch.iter().take_while(is_done).count())
+        Ok(if self.offload { sent } else { self.bookmark.advance(batch, sent) })
+    }
+
+    /// Has the kernel take a launch time, in TAI, with each datagram, and report those that miss it.
+    pub fn enable_launch_times(&self) -> io::Result<()> {
+        let asked =
+            libc::sock_txtime { clockid: libc::CLOCK_TAI, flags: libc::SOF_TXTIME_REPORT_ERRORS };
+        sys::set_option(self.socket.as_fd(), libc::SOL_SOCKET, libc::SO_TXTIME, asked)
+    }
+
+    /// Hands over one datagram for that time, in nanoseconds. One that cannot be sent is lost.
+    pub fn poll_send_at(
+        &mut self,
+        cx: &mut Context,
+        datagram: &Train<&[u8]>,
+        launch: u64,
+    ) -> Poll<()> {
+        let is_full = |error: io::Error| error.kind() == ErrorKind::WouldBlock;
+        while sys::send_at(self.socket.as_fd(), datagram.clone(), launch).is_err_and(is_full)
+            && ready!(self.poll_room(cx)).is_ok()
+        {}
+        self.full = None;
+        Poll::Ready(())
+    }
+
+    /// How many datagrams the kernel has dropped for their launch time since the last call.
+    pub fn take_missed(&self) -> u64 {
+        // The socket asks for no other kind of report.
+        let report = || recv(&self.socket, &mut [0; 0], RecvFlags::ERRQUEUE).ok();
+        std::iter::from_fn(report).count() as u64
     }
 
     fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         let full = match &mut self.full {
             Some(full) => full,
-            none => none
-                .insert(sys::watch(self.socket.as_fd().try_clone_to_owned()?, Interest::WRITABLE)?),
+            none => {
+                none.insert(watch(self.socket.as_fd().try_clone_to_owned()?, Interest::WRITABLE)?)
+            }
         };
         ready!(full.poll_write_ready(cx))?.clear_ready();
         Poll::Ready(Ok(()))
@@ -154,7 +170,7 @@ impl Datagram for Udp {
                 Ok(done) => break done,
                 // With no way to wait, as when descriptors have run out, the batch is lost.
                 Err(_) if ready!(self.poll_room(cx)).is_err() => {
-                    self.begun = 0;
+                    self.bookmark = Bookmark::default();
                     break batch.len();
                 }
                 Err(_) => {}

@@ -1,17 +1,15 @@
-//! The system calls for batches and segmentation offload, which `rustix` does not have.
+//! The system calls for batches, segmentation offload and launch times, which `rustix` does not have.
 
 #![expect(unsafe_code, reason = "raw system calls")]
 
 use std::io;
 use std::mem::{MaybeUninit, zeroed};
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
-use libc::{c_int, cmsghdr, iovec, mmsghdr, sockaddr_storage};
+use libc::{c_int, cmsghdr, iovec, mmsghdr, msghdr, sockaddr_storage};
 use rustix::net::SocketAddrAny;
 use tactus_link::Train;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 /// Trains in one call.
 const SENT: usize = 32;
@@ -20,9 +18,9 @@ pub const RECEIVED: usize = 8;
 /// No train is longer.
 pub const LONGEST: usize = 64 << 10;
 
-/// A control message that holds a stride. On Linux the value follows the header with no gap.
+/// A control message that holds one number. On Linux the value follows the header with no gap.
 #[repr(C)]
-struct Stride<T> {
+struct Control<T> {
     header: cmsghdr,
     value: T,
 }
@@ -31,20 +29,19 @@ struct Stride<T> {
 struct Parts<A, T> {
     address: A,
     bytes: iovec,
-    stride: Stride<T>,
+    control: Control<T>,
 }
 
 fn count(result: c_int) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-/// Has the event loop watch a socket for one thing alone, which its own `UdpSocket` cannot.
-pub fn watch(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: the descriptor is owned, and this crate never swaps it or closes it but by dropping the whole.
-    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
-}
-
-pub fn set_option(socket: BorrowedFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+pub fn set_option<T: Copy>(
+    socket: BorrowedFd,
+    level: c_int,
+    name: c_int,
+    value: T,
+) -> io::Result<()> {
     // SAFETY: the pointer and the length are those of `value`.
     count(unsafe {
         libc::setsockopt(
@@ -52,7 +49,7 @@ pub fn set_option(socket: BorrowedFd, level: c_int, name: c_int, value: c_int) -
             level,
             name,
             (&raw const value).cast(),
-            size_of::<c_int>() as _,
+            size_of::<T>() as _,
         )
     })
     .map(drop)
@@ -71,26 +68,49 @@ pub fn send<'a>(
         let bytes =
             iovec { iov_base: train.bytes.as_ptr().cast_mut().cast(), iov_len: train.bytes.len() };
         // SAFETY: both are C structures of numbers and pointers, for which zero is a value.
-        let (stride, blank) = unsafe { (zeroed(), zeroed()) };
-        let parts = parts.write(Parts { address: train.peer.into(), bytes, stride });
+        let (control, blank) = unsafe { (zeroed(), zeroed()) };
+        let parts = parts.write(Parts { address: train.peer.into(), bytes, control });
         let header = &mut header.write(blank).msg_hdr;
         header.msg_name = parts.address.as_mut_ptr().cast();
         header.msg_namelen = parts.address.addr_len();
         header.msg_iov = &raw mut parts.bytes;
         header.msg_iovlen = 1;
         if train.stride < train.bytes.len() {
-            parts.stride.header.cmsg_len = (size_of::<cmsghdr>() + size_of::<u16>()) as _;
-            parts.stride.header.cmsg_level = libc::SOL_UDP;
-            parts.stride.header.cmsg_type = libc::UDP_SEGMENT;
-            parts.stride.value = train.stride as u16;
-            header.msg_control = (&raw mut parts.stride).cast();
-            header.msg_controllen = size_of::<Stride<u16>>() as _;
+            parts.control.header.cmsg_len = (size_of::<cmsghdr>() + size_of::<u16>()) as _;
+            parts.control.header.cmsg_level = libc::SOL_UDP;
+            parts.control.header.cmsg_type = libc::UDP_SEGMENT;
+            parts.control.value = train.stride as u16;
+            header.msg_control = (&raw mut parts.control).cast();
+            header.msg_controllen = size_of::<Control<u16>>() as _;
         }
         len += 1;
     }
     // SAFETY: the first `len` headers are written. They point into `parts` and the trains, which outlive the call, and which
     // the kernel only reads.
     count(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), len, 0) })
+}
+
+/// Hands one datagram to the kernel, for the time `launch` on the socket's clock.
+pub fn send_at(socket: BorrowedFd, datagram: Train<&[u8]>, launch: u64) -> io::Result<()> {
+    let mut address = SocketAddrAny::from(datagram.peer);
+    let mut bytes = iovec {
+        iov_base: datagram.bytes.as_ptr().cast_mut().cast(),
+        iov_len: datagram.bytes.len(),
+    };
+    // SAFETY: both are C structures of numbers and pointers, for which zero is a value.
+    let (mut control, mut header): (Control<u64>, msghdr) = unsafe { zeroed() };
+    control.header.cmsg_len = size_of::<Control<u64>>() as _;
+    control.header.cmsg_level = libc::SOL_SOCKET;
+    control.header.cmsg_type = libc::SCM_TXTIME;
+    control.value = launch;
+    header.msg_name = address.as_mut_ptr().cast();
+    header.msg_namelen = address.addr_len();
+    header.msg_iov = &raw mut bytes;
+    header.msg_iovlen = 1;
+    header.msg_control = (&raw mut control).cast();
+    header.msg_controllen = size_of::<Control<u64>>() as _;
+    // SAFETY: the header points to locals and the datagram, with their true lengths. The kernel only reads them.
+    count(unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const header, 0) } as c_int).map(drop)
 }
 
 /// Reads a train into each [`LONGEST`] bytes of `space`, as far as there are any, and says how many.
@@ -114,8 +134,8 @@ pub fn receive(
         header.msg_namelen = size_of::<sockaddr_storage>() as _;
         header.msg_iov = &raw mut parts.bytes;
         header.msg_iovlen = 1;
-        header.msg_control = (&raw mut parts.stride).cast();
-        header.msg_controllen = size_of::<Stride<c_int>>() as _;
+        header.msg_control = (&raw mut parts.control).cast();
+        header.msg_controllen = size_of::<Control<c_int>>() as _;
         len += 1;
     }
     // SAFETY: the first `len` headers point into `parts` and `space`, with their true lengths, and nothing else uses those meanwhile.
@@ -132,7 +152,7 @@ pub fn receive(
         };
         let Ok(peer) = SocketAddr::try_from(address) else { continue };
         let bytes = &slot[..header.msg_len as usize];
-        let Stride { header, value } = &parts.stride;
+        let Control { header, value } = &parts.control;
         let joined = (header.cmsg_level, header.cmsg_type) == (libc::SOL_UDP, libc::UDP_GRO);
         each(Train { peer, bytes, stride: if joined { *value as usize } else { bytes.len() } });
     }

@@ -110,7 +110,7 @@ impl End {
         );
         let rng = StdRng::seed_from_u64(udp.address().port().into());
         let spoiled = Spoiled { udp, wire: wire.clone(), rng, held: Vec::new() };
-        let link = Link::new(spoiled, &ClusterKey::new(key).unwrap()).unwrap();
+        let link = Link::new(Box::new(spoiled), &ClusterKey::new(key).unwrap()).unwrap();
         Self {
             address: link.address(),
             link,
