@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+
 use std::time::Duration;
 use std::{io, net, thread};
 
-use tactus_adapters::Wiring;
+use tactus_adapters::{Tallies, Wiring};
 use tactus_host::{Heirs, Linger, Schedule};
 use tactus_model::{Limits, Member, NodeFile, Role};
 use tactus_mom::Share;
@@ -37,8 +37,7 @@ pub(crate) struct Commons {
     pub certificate: Certificate,
     /// All the nodes of the cluster, this one among them.
     pub members: watch::Sender<Arc<[Member]>>,
-    /// The packets that the kernel has dropped as too late for their window.
-    pub missed: Arc<AtomicU64>,
+    pub tallies: Arc<Tallies>,
 }
 
 /// Where a loop is to send the requests for a workflow.

@@ -137,8 +137,8 @@ impl Node {
             Some(new) => Arc::new(Both { new, old: disk.clone() }),
             None => disk.clone(),
         };
-        let (members, missed) = Default::default();
-        let commons = Commons { backend, certificate: Certificate::default(), members, missed };
+        let (members, tallies) = Default::default();
+        let commons = Commons { backend, certificate: Certificate::default(), members, tallies };
         let (roster, listeners) = Roster::default().successor(file, &host, &commons).await?;
         roster.put_in_force().await?;
         let (control, address) = bind(config.control, "--control")?;

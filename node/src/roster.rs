@@ -313,8 +313,8 @@ async fn wire(
     commons: &Commons,
 ) -> Result<Vec<SocketAddr>> {
     let Some(cluster) = &file.cluster else { return Ok(Vec::new()) };
-    let (key, missed) = (ClusterKey::new(&read_key(&cluster.key_file)?)?, commons.missed.clone());
-    the_loop.wire(Wiring { file: file.clone(), class: class.into(), key, missed }).await
+    let (key, tallies) = (ClusterKey::new(&read_key(&cluster.key_file)?)?, commons.tallies.clone());
+    the_loop.wire(Wiring { file: file.clone(), class: class.into(), key, tallies }).await
 }
 
 /// The descriptors of each class. Half are for its connections, a twelfth for the workers by which

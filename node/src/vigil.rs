@@ -31,7 +31,7 @@ pub(crate) async fn keep(node: Weak<Reconciler>) {
     } {
         let mut troubles = failures(&node).await;
         troubles.extend(clocks(&node.roster().file.channels).await);
-        let count = node.commons.missed.load(Relaxed);
+        let count = node.commons.tallies.missed.load(Relaxed);
         quiet = if std::mem::replace(&mut missed, count) == count {
             REMEMBERED.min(quiet + 1)
         } else {

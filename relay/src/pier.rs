@@ -26,6 +26,12 @@ impl Block {
     }
 }
 
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.buffer.arena().adjust_filled(self.buffer.len().cast_signed());
+    }
+}
+
 /// It belongs to one loop.
 #[derive(Default)]
 pub struct Pier {
@@ -59,6 +65,8 @@ impl Pier {
             self.blocks.remove(self.blocks.iter().position(Block::is_free)?);
         }
         let buffer = arena.allocate(capacity)?.with_len(capacity)?;
+        // Blocks have a bound of their own. Counted, they would have admission refuse the very body that is in one.
+        arena.adjust_filled(-capacity.cast_signed());
         self.last_region += 1;
         self.blocks.push(Block { buffer, region: self.last_region, lease: Arc::default(), used });
         Some(self.blocks.len() - 1)
@@ -78,5 +86,36 @@ impl Pier {
     /// Gives back the blocks that are idle.
     pub fn sweep(&mut self, now: Instant) {
         self.blocks.retain(|block| !block.is_free() || now < block.used + Self::IDLE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use super::*;
+
+    #[test]
+    fn a_block_is_used_again_once_its_body_is_gone_and_counts_against_no_queue() {
+        let runtime = tokio::runtime::LocalRuntime::new().unwrap();
+        runtime.block_on(async {
+            let (arena, now) = (Arena::new(1 << 30, Rc::default()).unwrap(), Instant::now());
+            let mut pier = Pier::default();
+            let first = pier.berth(&arena, 9 << 20, now).unwrap();
+            let (body, lease) = (pier.claim(&first.bytes).unwrap(), first.lease.clone());
+            assert_eq!(
+                (body.as_ptr(), body.len(), arena.filled()),
+                (first.bytes.as_ptr(), 9 << 20, 0)
+            );
+            assert!(pier.berth(&arena, ROOM, now).is_none());
+
+            let region = first.region;
+            drop((first, body));
+            tokio::task::yield_now().await;
+            assert_eq!(pier.berth(&arena, 10 << 20, now).unwrap().region, region);
+            tokio::task::yield_now().await;
+            pier.sweep(now + Pier::IDLE);
+            assert_eq!((lease.strong_count(), arena.used(), arena.filled()), (0, 0, 0));
+        });
     }
 }

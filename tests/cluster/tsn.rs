@@ -89,6 +89,21 @@ fn our_shaper_keeps_each_class_to_its_window() {
     each_class_keeps_to_its_window(&cluster, 20, 100);
 }
 
+#[test]
+fn a_workflow_gets_through_the_windows_that_were_planned_for_it() {
+    let (mut cluster, keys) =
+        (Cluster::apart(1, &[]), "qos = 'strict'\nrate = '1000/s'\nmax_body = '1kB'");
+    let planner = Node::stopped();
+    planner.write_workflow(keys, &["dlf = 'f.so'\non.node = 'n1'"]);
+    let gates = planner.cli(&["tsn", "plan", "."]).ok();
+    (0..2).for_each(|_| _ = cluster.add_with(|host| channel("tsn", host, 7400) + &gates));
+    cluster.on(0, |node| {
+        deploy(node, keys).ok();
+        eventually("it answers", || node.call("").status == 200);
+        (0..200).for_each(|_| go_and_return(node, 1000));
+    });
+}
+
 fn tool(host: &Host, line: &str) -> String {
     run(host.command("sh").args(["-c", line])).ok()
 }
@@ -236,7 +251,7 @@ fn a_plan_goes_into_a_node_file_as_it_is_printed() {
     );
     let plan = node.cli(&["tsn", "plan", "."]).ok();
     assert!(
-        plan.contains(r#"# base = "271us"  on { node = "a" }"#) && plan.contains("# w  1613us"),
+        plan.contains(r#"# base = "291us"  on { node = "a" }"#) && plan.contains("# w  1673us"),
         "{plan}"
     );
 
@@ -247,7 +262,7 @@ fn a_plan_goes_into_a_node_file_as_it_is_printed() {
     );
     let commands = node.cli(&["tsn", "apply", "--dry-run", "--config", "node.toml"]).ok();
     assert!(
-        commands.contains("sched-entry S 02 46000 sched-entry S 00 25000 sched-entry S 01 879000"),
+        commands.contains("sched-entry S 02 66000 sched-entry S 00 25000 sched-entry S 01 859000"),
         "{commands}"
     );
     node.cli(&["tsn", "plan", ".", "--mbps", "10"]).fails_with(&["`w` cannot fit"]);

@@ -15,4 +15,4 @@ pub use load::{cores, cpu_time, cpu_time_of_children, runnable_threads};
 pub use memory::lock_stack;
 pub use policy::{Heirs, Policy, Schedule, cpus_of, pin};
 pub use probe::{Grant, Host, rehearse, reserve_descriptors};
-pub use watch::watch;
+pub use watch::{come_back, watch};

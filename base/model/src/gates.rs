@@ -46,6 +46,8 @@ impl Gates {
     pub const GUARD: Duration = Duration::from_micros(50);
     /// Its speed.
     pub const MBPS: u32 = 1000;
+    /// How long after a window opens a sender may need to notice.
+    pub const LATENESS: Duration = Duration::from_micros(20);
 
     /// The place of a class's window. A class that has none shares best effort's.
     pub fn window_of(&self, class: &str) -> usize {
@@ -65,7 +67,7 @@ impl Gates {
 
     /// The shortest window that lets any packet through.
     pub fn least_window(&self) -> Duration {
-        self.guard + self.wire_time(LONGEST_DATAGRAM)
+        Self::LATENESS + self.wire_time(LONGEST_DATAGRAM) + self.guard
     }
 
     /// Says what a cycle must be, if this one cannot be.
@@ -121,7 +123,7 @@ impl GatesTable {
             let (least, left) = (gates.least_window(), cycle - gates.opening(gates.windows.len()));
             let (at, length) = (length.span(), length.into_inner().0);
             if length < least {
-                let help = format!("the guard band and one packet take {}", show_time(least));
+                let help = format!("with the guard band, one takes {}", show_time(least));
                 return Err(Mistake::new(at, "no packet fits in this window", help));
             } else if length > left {
                 let help = format!("the cycle has {} left", show_time(left));

@@ -72,11 +72,13 @@ impl Wish {
         let ends = |&(our, their): &(usize, usize)| [&ours[our], &theirs[their]];
         let is_timely = |pair: &_| !self.time_sensitive || ends(pair).iter().all(|end| end.gated);
         let is_fast = |pair: &_| ends(pair).iter().all(|end| self.is_sped_up_by(&end.adapter));
+        let is_mute =
+            |pair: &_| ends(pair).iter().filter(|end| end.adapter == Adapter::Rdma).count() == 1;
         pairs.sort_by_key(|pair| (!is_timely(pair), self.rank(&ours[pair.0].adapter)));
         let lane = |pair @ &(ours, theirs): &_| Lane {
             ours,
             theirs,
-            suits: is_timely(pair) && (!self.accelerated || is_fast(pair)),
+            suits: !is_mute(pair) && is_timely(pair) && (!self.accelerated || is_fast(pair)),
         };
         pairs.iter().map(lane).collect()
     }
@@ -193,5 +195,6 @@ mod tests {
     fn nodes_with_nothing_in_common_pair_their_first_channels() {
         let choice = Wish::default().choose(&node("dpdk rdma"), &node("udp xdp")).unwrap();
         assert_eq!((&*choice.adapter, choice.suits), ("dpdk to udp", true));
+        assert!(!Wish::default().choose(&node("rdma"), &node("udp")).unwrap().suits);
     }
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::net::{SocketAddr, UdpSocket};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use tactus_abi::Request;
@@ -16,7 +16,7 @@ use tactus_link::{Channel, ClusterKey, Datagram, Landing, Link, Qos};
 use tactus_model::{Adapter, BEST_EFFORT, ChannelSettings, Gates, NodeFile, Offer, Wish};
 use tactus_plugin::{Datagrams, Frames, Plugin};
 use tactus_tsn::qdiscs::{self, Root};
-use tactus_tsn::{Launcher, Shaper};
+use tactus_tsn::{Bookings, Launcher, Shaper};
 use tactus_udp::Udp;
 
 pub use crate::needs::{Need, needs};
@@ -33,8 +33,17 @@ pub struct Wiring {
     pub class: String,
     /// The cluster's.
     pub key: ClusterKey,
-    /// Counts the packets that the kernel drops as too late for their window.
+    /// The same for all the node's classes.
+    pub tallies: Arc<Tallies>,
+}
+
+/// What the gates of a node's classes keep between them.
+#[derive(Default)]
+pub struct Tallies {
+    /// The packets that the kernel has dropped as too late for their window.
     pub missed: Arc<AtomicU64>,
+    /// By channel and window. It is locked only to open a channel.
+    bookings: Mutex<BTreeMap<(Adapter, usize), Bookings>>,
 }
 
 /// A channel, or an adapter that the link protocol has yet to make one of.
@@ -92,7 +101,7 @@ impl Wiring {
             let is_kernels = has_qdiscs(settings)?;
             match gates.take_if(|_| is_kernels) {
                 Some(gates) if gates.window_of(&self.class) != gates.window_of(BEST_EFFORT) => {
-                    Box::new(Launcher::new(udp, gates, &self.class, self.missed.clone())?)
+                    Box::new(Launcher::new(udp, gates, &self.class, self.tallies.missed.clone())?)
                 }
                 // It goes with all other traffic, which needs no launch time.
                 _ => Box::new(udp),
@@ -100,7 +109,11 @@ impl Wiring {
         };
         adapter.set_qos(qos)?;
         Ok(Opened::Datagram(match gates {
-            Some(gates) => Box::new(Shaper::new(adapter, gates, &self.class)?),
+            Some(gates) => {
+                let mut all = self.tallies.bookings.lock().unwrap_or_else(PoisonError::into_inner);
+                let window = all.entry((settings.adapter.clone(), gates.window_of(&self.class)));
+                Box::new(Shaper::new(adapter, gates, &self.class, window.or_default().clone())?)
+            }
             None => adapter,
         }))
     }

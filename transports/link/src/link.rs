@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
@@ -114,8 +114,7 @@ impl Driver {
 
         let unsent = sent.is_ready() && self.peers.board.has_line();
         if moved >= HEAVY || (unsent && !arrived) {
-            // Unlike a plain wake, this comes after the runtime has asked the kernel for events.
-            let _ = pin!(tokio::task::yield_now()).poll(cx);
+            tactus_host::come_back(cx);
         } else if arrived
             || received.is_ready()
             || self.peers.has_dials()

@@ -3,16 +3,14 @@
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
 use tactus_abi::{Datagrams, End, Error, Node, Request};
 
 use crate::stack::{Heard, Stack};
-use crate::{BURST, Frame, Wire};
+use crate::{BURST, Frame, STUCK, Wire};
 
-/// A wire that has had no room for this long is down, and what it is given is lost.
-const STUCK: Duration = Duration::from_millis(10);
 /// The bit of the second descriptor.
 const KERNEL: u32 = 1 << 1;
 

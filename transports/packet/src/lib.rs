@@ -6,6 +6,7 @@ mod stack;
 
 use std::net::SocketAddrV4;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 pub use end::Udp;
 pub use frame::{Frame, Mac, Packet};
@@ -13,6 +14,8 @@ use tactus_abi::{Error, Request};
 
 /// The most frames that a wire is given, or gives, at once.
 pub const BURST: usize = 32;
+/// A wire that has had no room for this long is down, and what it is given is lost.
+pub const STUCK: Duration = Duration::from_millis(10);
 
 /// One class's share of an Ethernet port.
 pub trait Wire: Sized {

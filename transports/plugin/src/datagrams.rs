@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 use tactus_abi::raw;
+use tactus_host::come_back;
 use tactus_link::{Bookmark, Datagram, Qos, Train};
 
-use crate::end::{End, come_back};
+use crate::end::End;
 use crate::listener::Listener;
 
 /// Datagrams in one call.

@@ -7,13 +7,13 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::pin::pin;
+
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use libloading::Library;
 use tactus_abi::{Request, raw};
-use tactus_host::watch;
+use tactus_host::{come_back, watch};
 use tactus_link::{Qos, Train};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -184,9 +184,4 @@ impl Drop for End {
         self.watched.clear();
         call!(self.close());
     }
-}
-
-/// Wakes the task once the loop has asked the kernel for events, and done its other work.
-pub(crate) fn come_back(cx: &mut Context) {
-    let _ = pin!(tokio::task::yield_now()).poll(cx);
 }

@@ -5,6 +5,7 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use tactus_abi::{Error, Node, Request};
@@ -13,10 +14,12 @@ use crate::admission::Secret;
 use crate::conversation::Conversation;
 use crate::line::{DEPTH, Line, SEAT};
 use crate::record::Kind;
-use crate::verbs::{Connection, Event, Greeting, Id, Memory, Port};
+use crate::verbs::{Completion, Connection, Event, Greeting, Id, Memory, Port};
 
 /// Connections at once, unless `peers` says otherwise.
 const PEERS: usize = 32;
+/// How long an end that closes waits for its last messages to get there.
+const LAST_WORDS: Duration = Duration::from_millis(150);
 
 #[derive(PartialEq)]
 pub enum Stage {
@@ -181,6 +184,22 @@ impl Calls {
         if let Some(conversation) = self.conversations.remove(&peer) {
             conversation.abandon(node);
             node.change(peer, false);
+        }
+    }
+}
+
+impl Drop for Calls {
+    /// Ending a connection throws away what the device has yet to send.
+    fn drop(&mut self) {
+        let began = Instant::now();
+        while self.all.iter().any(|call| !call.line.is_delivered()) && began.elapsed() < LAST_WORDS
+        {
+            for done in self.port.poll(&mut [Completion::default(); DEPTH]) {
+                let serial = Line::serial_of(done.tag);
+                let call = self.all.iter_mut().find(|call| call.line.serial == serial);
+                call.and_then(|call| call.line.complete(done.tag, 0, |_| None));
+            }
+            std::thread::sleep(Duration::from_micros(100));
         }
     }
 }

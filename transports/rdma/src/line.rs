@@ -99,6 +99,11 @@ impl Line {
         Some(())
     }
 
+    /// Whether the peer has every message that was posted.
+    pub fn is_delivered(&self) -> bool {
+        self.sends.posted == self.sends.done
+    }
+
     /// Posts all that it can.
     pub fn flush(&mut self, conversation: &mut Conversation, node: &mut Node) -> io::Result<()> {
         loop {

@@ -54,6 +54,13 @@ impl Arena {
         self.0.filled.get()
     }
 
+    /// Counts so many bytes more than its buffers hold, or fewer: for a buffer that holds no event.
+    pub fn adjust_filled(&self, bytes: isize) {
+        for count in [&self.0.filled, &*self.0.tally] {
+            count.update(|count| count.strict_add_signed(bytes));
+        }
+    }
+
     /// The bytes of address space that it has.
     pub fn capacity(&self) -> usize {
         self.0.mapping.size()

@@ -102,9 +102,7 @@ impl Buffer {
     }
 
     fn set_len(&mut self, len: usize) {
-        for count in [&self.arena.0.filled, &*self.arena.0.tally] {
-            count.set(count.get() + len - self.len);
-        }
+        self.arena.adjust_filled(len.cast_signed() - self.len.cast_signed());
         self.len = len;
     }
 

@@ -16,6 +16,8 @@ use crate::qdiscs;
 
 /// For how many cycles ahead the kernel is given packets.
 const HORIZON: u64 = 2;
+/// The nanoseconds that a packet needs to get to the qdisc.
+const MARGIN: u64 = Gates::LATENESS.as_nanos() as u64 / 2;
 
 /// Hands a class's packets to the [qdiscs] at once, each with the last moment of the window that it is booked in.
 ///
@@ -41,7 +43,7 @@ impl Launcher {
         let (window, bookmark) = (gates.window_of(class), Bookmark::default());
         let latest = qdiscs::open_for(gates, window) - gates.wire_time(LONGEST_DATAGRAM);
         let (priority, latest) = (qdiscs::priority(gates, window), latest.as_nanos() as u64);
-        let (pacer, alarm) = (Pacer::new(gates, class), Alarm::new()?);
+        let (pacer, alarm) = (Pacer::new(gates, class, Arc::default()), Alarm::new()?);
         Ok(Self { udp, pacer, alarm, bookmark, priority, latest, missed })
     }
 }
@@ -60,7 +62,9 @@ impl Datagram for Launcher {
             let cost = self.pacer.cost(datagram.bytes.len());
             let slot = loop {
                 let now = tai();
-                let slot = self.pacer.slot(now, cost);
+                let next = self.pacer.next_opening(now);
+                let is_late = now + MARGIN > next - self.pacer.cycle + self.latest;
+                let slot = self.pacer.slot(if is_late { next } else { now }, cost);
                 let soonest = slot - HORIZON * self.pacer.cycle;
                 if soonest <= now {
                     break slot;

@@ -13,4 +13,5 @@ mod tool;
 
 pub use clock::tai_offset;
 pub use launcher::Launcher;
+pub use pacer::Bookings;
 pub use shaper::Shaper;

@@ -1,6 +1,12 @@
 //! When one class's packets may be on the wire. Times are nanoseconds of TAI, and come from the caller.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use tactus_model::Gates;
+
+/// When the wire will have carried all that has been booked in a window. The classes that share the window share this.
+pub type Bookings = Arc<AtomicU64>;
 
 pub struct Pacer {
     gates: Gates,
@@ -8,12 +14,11 @@ pub struct Pacer {
     /// When the window opens, in a cycle that begins on the second, and how long it is without the guard band.
     phase: u64,
     usable: u64,
-    /// When the wire will have carried all that has been booked.
-    free: u64,
+    free: Bookings,
 }
 
 impl Pacer {
-    pub fn new(gates: &Gates, class: &str) -> Self {
+    pub fn new(gates: &Gates, class: &str, free: Bookings) -> Self {
         let window = gates.window_of(class);
         let [cycle, phase, usable] = [
             gates.cycle,
@@ -21,7 +26,7 @@ impl Pacer {
             gates.windows[window].length - gates.guard,
         ]
         .map(|time| time.as_nanos() as u64);
-        Self { gates: gates.clone(), cycle, phase: phase % cycle, usable, free: 0 }
+        Self { gates: gates.clone(), cycle, phase: phase % cycle, usable, free }
     }
 
     /// The wire time of a datagram.
@@ -35,7 +40,8 @@ impl Pacer {
 
     /// The first moment from `now` at which the wire is free. Bookings that are far ahead were made before the clock was set back.
     fn idle(&self, now: u64) -> u64 {
-        if self.free > now + 8 * self.cycle { now } else { self.free.max(now) }
+        let free = self.free.load(Relaxed);
+        if free > now + 8 * self.cycle { now } else { free.max(now) }
     }
 
     /// The wire time that is left in the window that is open at `now`, if one is.
@@ -49,8 +55,8 @@ impl Pacer {
         if self.room(idle) >= cost { idle } else { self.next_opening(idle) }
     }
 
-    pub fn book(&mut self, from: u64, cost: u64) {
-        self.free = self.idle(from) + cost;
+    pub fn book(&self, from: u64, cost: u64) {
+        self.free.update(Relaxed, Relaxed, |_| self.idle(from) + cost);
     }
 }
 
@@ -73,6 +79,7 @@ mod tests {
         Pacer::new(
             &Gates { cycle: us(1000), base: us(200), guard: us(50), mbps: 1000, windows },
             "strict",
+            Bookings::default(),
         )
     }
 
@@ -86,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_backlog_fills_each_window_and_never_its_guard_band() {
-        let (mut pacer, now) = (pacer(), SECOND + 500 * US);
+        let (pacer, now) = (pacer(), SECOND + 500 * US);
         let cost = pacer.cost(1160);
         assert_eq!(cost, 10 * US);
         for number in 0..75 {
@@ -98,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_clock_that_is_set_back_does_not_shut_the_gate() {
-        let mut pacer = pacer();
+        let pacer = pacer();
         pacer.book(100 * SECOND, US);
         assert_eq!(pacer.room(SECOND), 150 * US);
     }

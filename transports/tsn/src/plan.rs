@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tactus_model::{
-    BEST_EFFORT, Gates, Labels, MAX_WINDOWS, Next, Plan, StageId, Window, show_size, show_time,
+    BEST_EFFORT, Gates, Labels, MAX_WINDOWS, Next, Plan, Rule, StageId, Window, show_size,
+    show_time,
 };
 
 /// Allowed with each body, for its attributes and the notes and acknowledgements that go with it.
@@ -96,7 +97,8 @@ fn windows(workflows: &[&Plan], gates: &Gates) -> Result<Vec<Window>> {
         let mut walk = Walk::new(plan, Duration::ZERO, &mut at_once);
         walk.whole(Duration::ZERO)?;
         let class = loads.entry(&plan.class.value).or_default();
-        for (_, from, to) in walk.hops {
+        for ((stage, is_before), from, to) in walk.hops {
+            let load = load * if is_before { bodies(plan, stage) } else { 1 };
             [(from, true), (to, false)]
                 .into_iter()
                 .for_each(|end| *class.entry(end).or_default() += load);
@@ -106,7 +108,8 @@ fn windows(workflows: &[&Plan], gates: &Gates) -> Result<Vec<Window>> {
     ensure!(loads.len() < MAX_WINDOWS, "there are windows for {} classes at most", MAX_WINDOWS - 1);
     let window = |(class, loads): (&str, BTreeMap<_, Duration>)| {
         let length =
-            (loads.into_values().max().unwrap_or_default() + gates.guard).max(gates.least_window());
+            (loads.into_values().max().unwrap_or_default() + Gates::LATENESS + gates.guard)
+                .max(gates.least_window());
         Window {
             class: class.into(),
             length: Duration::from_micros(length.as_nanos().div_ceil(1000) as u64),
@@ -123,6 +126,15 @@ fn windows(workflows: &[&Plan], gates: &Gates) -> Result<Vec<Window>> {
     );
     windows.push(Window { class: BEST_EFFORT.into(), length: gates.cycle - taken });
     Ok(windows)
+}
+
+/// How many bodies a stage's event can have. A join's has one from each branch.
+fn bodies(plan: &Plan, stage: StageId) -> u32 {
+    let branches = |rule: &Rule| match &rule.to {
+        Next::Fork { all, join } if *join == Some(stage) => all.len() as u32,
+        _ => 1,
+    };
+    plan.stages.iter().flat_map(|stage| &stage.next).map(branches).max().unwrap_or(1)
 }
 
 /// Says when an event that is ready at one place has got to another.
@@ -262,16 +274,18 @@ mod tests {
     #[test]
     fn each_hop_opens_as_the_stage_before_it_ends() {
         // Two packets take 20.64 µs. An event waits a cycle, and then has three windows and two stages.
-        assert_eq!(figures(&["a", "b"]), (71, vec![0, 171, 342], 1000 + 3 * 71 + 200));
-        assert_eq!(figures(&["-", "a", "a"]), (71, vec![0, 271], 1000 + 2 * 71 + 300));
+        assert_eq!(figures(&["a", "b"]), (91, vec![0, 191, 382], 1000 + 3 * 91 + 200));
+        assert_eq!(figures(&["-", "a", "a"]), (91, vec![0, 291], 1000 + 2 * 91 + 300));
         assert_eq!(figures(&["-"]).2, 100);
     }
 
     #[test]
     fn a_fork_and_a_retry_go_through_the_node_of_the_run() {
         let fork = ["- next = { all = ['s1', 's2'], join = 's3' }", "a", "b", "-"];
-        assert_eq!(figures(&fork), (92, vec![0, 192, 192], 1000 + 2 * 92 + 300));
-        assert_eq!(figures(&["a retry = {}", "b"]).2, 2000 + 2 * 92 + 100);
+        assert_eq!(figures(&fork), (112, vec![0, 212, 212], 1000 + 2 * 112 + 300));
+        // Two branches leave the node, and then both their outputs.
+        assert_eq!(figures(&[fork[0], "a", "b", "c"]).0, 153);
+        assert_eq!(figures(&["a retry = {}", "b"]).2, 2000 + 2 * 112 + 100);
     }
 
     #[test]
@@ -280,7 +294,7 @@ mod tests {
             ("qos = 'strict'", &["a"][..], "needs a `rate`"),
             ("qos = 'strict'\nrate = '1/s'", &["a"], "lower its `max_body`"),
             (&KEYS.replace("1000B", "60kB"), &["a", "-", "b"], "they cannot fit"),
-            (&format!("{KEYS}\ndeadline = '1ms'"), &["a"], "can take 1ms 242us"),
+            (&format!("{KEYS}\ndeadline = '1ms'"), &["a"], "can take 1ms 282us"),
             (KEYS, &["a next = 's1'", "b next = 's0'"], "loops through `s0`"),
             (KEYS, &["a each = true"], "has `each`"),
             ("", &["a"], "need no plan"),

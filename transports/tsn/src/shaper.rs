@@ -4,14 +4,17 @@ use std::io;
 use std::net::SocketAddr;
 use std::task::{Context, Poll, ready};
 
+use tactus_host::come_back;
 use tactus_link::{Bookmark, Datagram, Qos, Train};
 use tactus_model::Gates;
 
 use crate::clock::{Alarm, tai};
-use crate::pacer::Pacer;
+use crate::pacer::{Bookings, Pacer};
 
 /// Datagrams between two looks at the clock. The guard band must cover the time that the adapter takes over them.
 const BURST: usize = 8;
+/// Waking a core can take longer than a short window lasts, so the loop is awake for this many nanoseconds before one opens.
+const HEAD_START: u64 = 100_000;
 
 /// Gives an adapter one class's packets only while its window is open, and only as many as the wire can carry until it shuts.
 pub struct Shaper {
@@ -26,10 +29,15 @@ pub struct Shaper {
 
 impl Shaper {
     /// Call it on the loop that will use it.
-    pub fn new(adapter: Box<dyn Datagram>, gates: &Gates, class: &str) -> io::Result<Self> {
+    pub fn new(
+        adapter: Box<dyn Datagram>,
+        gates: &Gates,
+        class: &str,
+        bookings: Bookings,
+    ) -> io::Result<Self> {
         let burst = Train { peer: adapter.address(), bytes: Vec::new(), stride: 0 };
         let (pacer, alarm, bookmark) =
-            (Pacer::new(gates, class), Alarm::new()?, Bookmark::default());
+            (Pacer::new(gates, class, bookings), Alarm::new()?, Bookmark::default());
         Ok(Self { adapter, pacer, alarm, bookmark, burst, cost: 0 })
     }
 
@@ -64,7 +72,12 @@ impl Datagram for Shaper {
                 self.cut_burst(batch, room);
             }
             if !(1..=room).contains(&self.cost) {
-                ready!(self.alarm.poll_until(cx, now, self.pacer.next_opening(now)));
+                let early = self.pacer.next_opening(now) - HEAD_START.min(self.pacer.cycle / 8);
+                if now >= early {
+                    come_back(cx);
+                    return Poll::Pending;
+                }
+                ready!(self.alarm.poll_until(cx, now, early));
                 continue;
             }
             ready!(self.adapter.poll_send(cx, std::slice::from_ref(&self.burst)));

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use tactus_abi::raw::Adapter;
 use tactus_abi::{Error, Request};
-use tactus_packet::{BURST, Frame, Mac, Udp, Wire};
+use tactus_packet::{BURST, Frame, Mac, STUCK, Udp, Wire};
 
 use crate::socket::{Queue, Socket};
 
@@ -25,7 +25,11 @@ pub static ADAPTER: Adapter = Adapter::of_datagrams::<Udp<Xdp>>();
 const RELEASE: Duration = Duration::from_secs(3);
 
 /// One class's socket.
-pub struct Xdp(Socket);
+pub struct Xdp {
+    socket: Socket,
+    /// Since when the kernel may have left frames in its ring.
+    unsent: Option<Instant>,
+}
 
 fn join(interface: &str, number: u32, address: SocketAddrV4) -> io::Result<Socket> {
     static QUEUE: Mutex<Weak<Queue>> = Mutex::new(Weak::new());
@@ -44,7 +48,7 @@ impl Wire for Xdp {
         let began = Instant::now();
         loop {
             let error = match join(&interface, queue, address) {
-                Ok(socket) => return Ok(Self(socket)),
+                Ok(socket) => return Ok(Self { socket, unsent: None }),
                 Err(error) => error,
             };
             let hint = match error.kind() {
@@ -62,18 +66,21 @@ impl Wire for Xdp {
     }
 
     fn mac(&self) -> Mac {
-        self.0.mac
+        self.socket.mac
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 
     fn send(&mut self, frames: &[Frame]) -> usize {
-        self.0.send(frames)
+        let count = self.socket.send(frames);
+        self.unsent = self.socket.kick().then(Instant::now);
+        count
     }
 
     fn receive(&mut self, each: impl FnMut(&[u8])) -> bool {
-        self.0.receive(each) == BURST
+        self.unsent.take_if(|since| !self.socket.kick() || since.elapsed() > STUCK);
+        self.socket.receive(each) == BURST || self.unsent.is_some()
     }
 }

@@ -212,11 +212,11 @@ impl Socket {
         count
     }
 
-    /// Sends some from the front, and says how many.
+    /// Puts some from the front in the ring, and says how many.
     pub fn send(&mut self, frames: &[Frame]) -> usize {
         let (memory, ring, mut chunks) = (self.queue.memory, &mut self.rings.1, [0; BURST]);
         // SAFETY: the rings are set up, the sending ring has room for `count`, and the chunks were free.
-        let count = unsafe {
+        unsafe {
             let room = xsk_prod_nb_free(ring, BURST as u32) as usize;
             let mut shared = self.queue.shared.lock();
             let Shared { done, free, .. } = &mut **shared;
@@ -233,13 +233,13 @@ impl Socket {
             };
             ring.produce(xsk_ring_prod__tx_desc, chunks[..count].iter().zip(frames).map(write));
             count
-        };
-        // When it copies, the kernel sends one burst at a call, and stops at a frame that the driver drops.
-        let has_more = |_: &_| {
-            matches!(send(&*self, &[], SendFlags::DONTWAIT), Err(Errno::AGAIN | Errno::BUSY))
-        };
-        (0..count.max(1)).take_while(has_more).count();
-        count
+        }
+    }
+
+    /// Has the kernel send what is in the ring, and says whether it may have left some.
+    pub fn kick(&self) -> bool {
+        // When it copies, it sends one burst at a call, and stops at a frame that the driver has no room for or drops.
+        matches!(send(self, &[], SendFlags::DONTWAIT), Err(Errno::AGAIN | Errno::BUSY))
     }
 }
 

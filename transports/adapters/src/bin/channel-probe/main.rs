@@ -32,7 +32,12 @@ fn main() -> Result<()> {
 }
 
 fn wiring(file: NodeFile, class: &str, key: &[u8]) -> Result<Wiring> {
-    Ok(Wiring { file, class: class.into(), key: ClusterKey::new(key)?, missed: Default::default() })
+    Ok(Wiring {
+        file,
+        class: class.into(),
+        key: ClusterKey::new(key)?,
+        tallies: Default::default(),
+    })
 }
 
 /// Our channels, and the address of the node that has the file `theirs`.
