@@ -66,8 +66,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    near, far = arguments.channels or (None, None)
-    ends = near and Ends(near.resolve(), far.resolve(), arguments.far)
+    files = [file.resolve() for file in arguments.channels or ()]
+    ends = Ends(files[0], files[1], arguments.far) if files else None
     known = catalogue(Subjects(arguments.tactus.resolve()), arguments.seconds, ends)
     plan = [(known[name], known[name].cases(arguments.only)) for name in arguments.scenarios]
     runner.prepare([case for _, cases in plan for case in cases])

@@ -11,7 +11,9 @@ from .routing import fanout, rules
 from .stored import async_runs, backlog
 
 
-def catalogue(subjects: Subjects, seconds: int | None, ends: Ends | None = None) -> dict[str, Scenario]:
+def catalogue(
+    subjects: Subjects, seconds: int | None, ends: Ends | None = None
+) -> dict[str, Scenario]:
     """With no `seconds`, each scenario has its own."""
     timing = (seconds,) if seconds else ()
     scenarios = (

@@ -161,8 +161,6 @@ fn taprio_is_applied_and_undone_with_vlan_priorities_and_coalescing() {
     assert!(cli("tsn apply").ok().contains("interrupt coalescing is as it was"));
     assert!(["taprio", "etf", "9:6"].iter().all(|word| state().contains(word)), "{}", state());
     assert!(cli("doctor").stdout.contains("tsn gates: the kernel's, on eth0"));
-    tool(&host, "ip link set eth0 down; sleep 1; ip link set eth0 up; sleep 3");
-    println!("FLAP {}", tool(&host, "tc -s qdisc show dev eth0 root | tail -2"));
     configure(20);
     assert!(cli("doctor").stdout.contains("problem  tsn gates: eth0 has other ones"));
     cli("tsn apply").ok();

@@ -26,10 +26,14 @@ pub fn everywhere(test: impl Fn(Site) + Sync) {
     let is_root = rustix::process::geteuid().is_root();
     assert!(is_root || std::env::var_os("CI").is_none(), "CI must run as root");
     let hosts = [Host::User, Host::Restricted, Host::Root, Host::Container];
+    let is_of = |modules: &[&str]| {
+        modules.iter().any(|it| thread::current().name().unwrap().starts_with(it))
+    };
     let hosts = match (is_root, std::env::var_os("EMULATED")) {
         (false, _) => &hosts[..2],
-        // Emulation is slow, and these two have the most of the sandbox and the least.
-        (true, Some(_)) => &hosts[1..3],
+        // Emulation is slow. These two have the least of the sandbox and the most, which only some tests can tell apart.
+        (true, Some(_)) if is_of(&["confinement::", "limits::"]) => &hosts[1..3],
+        (true, Some(_)) => &hosts[1..2],
         (true, None) => &hosts[..],
     };
     thread::scope(|scope| {
