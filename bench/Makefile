@@ -1,8 +1,9 @@
 # The harness asks for the files that the chosen subjects need. `make` alone builds them all.
 
-CFLAGS := -O2 -std=c11 -Wall -Wextra -Werror -I../functions/include
-# Stripped, so that a module's size is its code and data.
-WASI_CC := clang --target=wasm32-wasi -Wl,--strip-all
+CC := cc -std=c23
+CFLAGS := -O2 -Wall -Wextra -Werror -I../functions/include
+# Stripped, so that a module's size is its code and data. Before 18, clang calls C23 `c2x`.
+WASI_CC := clang -std=c2x --target=wasm32-wasi -Wl,--strip-all
 HEADER := ../functions/include/tactus.h
 CARGO := cargo build --release --locked --target-dir build/cargo
 

@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
         prog="python3 -m bench", description="Measure Tactus beside its peers and bare baselines."
     )
     add = parser.add_argument
-    add("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(known)} (default: all)")
+    add("scenarios", nargs="*", choices=known, metavar="SCENARIO", help="%(choices)s (default: all)")
     add(
         "--tactus",
         type=Path,
@@ -52,9 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--far", default="", metavar="COMMAND", help="that runs a program there: 'ssh -tt HOST'")
     arguments = parser.parse_args()
 
-    # `choices` cannot do this: in Python 3.11 it refuses an empty list of positionals.
-    if unknown := [name for name in arguments.scenarios if name not in known]:
-        parser.error(f"no scenario {unknown[0]!r} (choose from {', '.join(known)})")
+    
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"no folder {arguments.json.parent} for --json")
     names = dict.fromkeys(arguments.scenarios or known)

@@ -1,6 +1,5 @@
 """Hosts as network namespaces, joined by veth. They have no names, so none can be left behind."""
 
-import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +9,7 @@ from pathlib import Path
 from .errors import NotRun
 from .processes import START_SECONDS, Site, run
 
-CLONE_NEWNET = 0x40000000
 SUBNET = "192.0.2"
-# Python has these calls only from 3.12.
-LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 @dataclass(frozen=True)
@@ -26,10 +22,10 @@ class Host:
         """Put what the block starts on this host."""
         before = _this_namespace()
         try:
-            _join(self.namespace)
+            os.setns(self.namespace)
             yield
         finally:
-            _join(before)
+            os.setns(before)
             os.close(before)
 
 
@@ -64,15 +60,16 @@ class Network:
         self._count += 1
         before = _this_namespace()
         try:
-            if LIBC.unshare(CLONE_NEWNET):
-                reason = os.strerror(ctypes.get_errno())
-                raise NotRun(f"a network namespace needs CAP_SYS_ADMIN ({reason})")
+            try:
+                os.unshare(os.CLONE_NEWNET)
+            except OSError as error:
+                raise NotRun(f"a network namespace needs CAP_SYS_ADMIN ({error})") from error
             try:
                 host = Host(f"{SUBNET}.{self._count}", _this_namespace())
                 self._site.cleanup.callback(os.close, host.namespace)
                 _ip("link set lo up", f"address add {host.address} dev lo")
             finally:
-                _join(before)
+                os.setns(before)
         finally:
             os.close(before)
         return host
@@ -80,11 +77,6 @@ class Network:
 
 def _this_namespace() -> int:
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-
-
-def _join(namespace: int) -> None:
-    if LIBC.setns(namespace, CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
 
 
 def _ip(*commands: str) -> None:

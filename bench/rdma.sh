@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 
 if [ -z "${EMULATED:-}" ]; then
     export GUEST_MODULES='veth crc32_generic rdma_rxe rdma_ucm'
-    exec tests/guest/run.sh env EMULATED=1 RDMAV_DRIVERS=rxe PATH="$PWD/.tools/bin:$PATH" bench/rdma.sh "$@"
+    python=$(python3 -c 'import sys; print(sys.prefix)')
+    exec tests/guest/run.sh env EMULATED=1 RDMAV_DRIVERS=rxe PATH="$PWD/.tools/bin:$python/bin:$PATH" bench/rdma.sh "$@"
 fi
 
 ip link add roce type veth peer name other
@@ -22,4 +23,4 @@ cluster = { nats = ["none"], key_file = "key" }
 channel = [{ adapter = "rdma", listen = "192.0.2.1:$port", trusted_fabric = true, peers = 1 }]
 END
 done
-exec /usr/bin/python3 -m bench adapters --channels /tmp/7400.toml /tmp/7500.toml "$@"
+exec python3 -m bench adapters --channels /tmp/7400.toml /tmp/7500.toml "$@"

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 fn main() {
     let library =
         PathBuf::from(std::env::var_os("OUT_DIR").expect("Cargo sets it")).join("greet.so");
-    let mut compile = cc::Build::new().debug(false).get_compiler().to_command();
+    let mut compile = cc::Build::new().std("c23").debug(false).get_compiler().to_command();
     compile.args(["-shared", "-Ifunctions/include", "cli/demo/greet.c", "-o"]).arg(library);
     assert!(compile.status().expect("a C compiler is needed").success(), "{compile:?} failed");
     println!("cargo::rerun-if-changed=cli/demo/greet.c");

@@ -107,7 +107,7 @@ if ! go_builds_wasm 2>/dev/null; then
         unpack golang-go
         wrap go "$tools/root/usr/bin/go"
     fi
-    go_builds_wasm || { echo "please install Go 1.21 or newer" >&2; exit 1; }
+    go_builds_wasm || { echo "please install Go 1.27 or newer" >&2; exit 1; }
 fi
 
 if [ ! -x "$tools/bin/rustc-wasm" ]; then
@@ -131,7 +131,7 @@ done
 
 if [ ! -d "$tools/numpy" ]; then
     python3 -m pip --quiet --python /usr/bin/python3 install --root-user-action ignore --only-binary :all: --no-compile \
-        --target "$tools/numpy" numpy==2.2.6
+        --target "$tools/numpy" numpy
 fi
 
 if ! have ip; then
@@ -181,18 +181,17 @@ if [ ! -d "$tools/pkgconfig" ]; then
     )
 fi
 
-# Kafka 4 needs Java 17.
-java_runs_kafka() { java --list-modules | grep -Eq '^java\.base@(1[7-9]|[2-9][0-9])'; }
+java_runs_kafka() { java --list-modules | grep -Eq '^java\.base@(2[5-9]|[3-9][0-9])'; }
 
 if [ ! -x "$tools/bin/kafka-java" ]; then
     if have mvn && java_runs_kafka 2>/dev/null; then
         maven=mvn java=$(command -v java)
     elif have micromamba; then
-        forge java openjdk=17 maven
+        forge java openjdk=25 maven
         maven=$tools/java/bin/mvn java=$tools/java/bin/java
         export JAVA_HOME="$tools/java/lib/jvm"
     else
-        echo "please install Maven, and Java 17 or newer" >&2
+        echo "please install Maven, and Java 25 or newer" >&2
         exit 1
     fi
     "$maven" --batch-mode --quiet --file tests/testbed/kafka.xml -Dmaven.repo.local="$tools/maven" \
