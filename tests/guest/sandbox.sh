@@ -6,4 +6,4 @@ cd "$(dirname "$0")/../.."
 tests=$(cargo test --locked --workspace --test sandbox --no-run --message-format=json |
     sed -n 's/.*"executable":"\([^"]*\/sandbox-[^"]*\)".*/\1/p')
 [ -x "$tests" ]
-GUEST_WRITABLE=${tests%/*/*/*}/tmp exec tests/guest/run.sh env EMULATED=1 "$tests" --include-ignored --test-threads=2 "$@"
+GUEST_WRITABLE=${tests%/debug/*}/tmp exec tests/guest/run.sh env EMULATED=1 "$tests" --include-ignored --test-threads=2 "$@"

@@ -25,7 +25,7 @@ impl Seats {
     pub(crate) fn take(self: &Arc<Self>, held: usize) -> Option<Seat> {
         let limit = self.limit.load(Relaxed);
         let one_more = |taken| is_fair(held, limit.saturating_sub(taken)).then_some(taken + 1);
-        self.taken.fetch_update(Relaxed, Relaxed, one_more).ok().map(|_| Seat(self.clone()))
+        self.taken.try_update(Relaxed, Relaxed, one_more).ok().map(|_| Seat(self.clone()))
     }
 }
 

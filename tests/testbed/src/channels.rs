@@ -1,13 +1,11 @@
 //! Running each adapter with no hardware.
 
-use std::env;
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Where `make test` has installed the plugins.
 pub fn plugins() -> PathBuf {
-    let test = env::current_exe().expect("it has a path");
-    test.ancestors().nth(2).expect("it is in target/PROFILE/deps").join("plugins")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/debug/plugins")
 }
 
 /// A `[[channel]]` on the `eth0` of the host with this address. That of `tsn` still needs its gates.
