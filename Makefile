@@ -5,17 +5,24 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare bench/generator
 LINTERS := .tools/linters/bin
 
-.PHONY: test lint plugins fuzz bench
+.PHONY: test soak lint plugins fuzz bench
 
 test:
 	tests/setup.sh
 	PROFILE=dev transports/install.sh target/debug/plugins
+	cargo build --locked -p tactus-client-c
 	cargo test --locked --workspace
-	tests/guest/sandbox.sh
+	tests/guest/sandbox.sh confinement::
 	tests/guest/channels.sh
 	cargo test --locked --manifest-path functions/rust/Cargo.toml
 	cargo test --locked --manifest-path bench/generator/Cargo.toml
 	RUSTFLAGS='--cfg loom' cargo test --locked --target-dir target/loom -p tactus-shm --test loom
+
+# The long tests at their full size, and all of the sandbox's on the older kernel.
+soak:
+	tests/setup.sh
+	SOAK=1 cargo test --locked --workspace --test overload --test sandbox
+	tests/guest/sandbox.sh
 
 lint: $(LINTERS)/ruff
 	tests/setup.sh shellcheck
@@ -28,15 +35,16 @@ lint: $(LINTERS)/ruff
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/mypy --strict bench
-	set -e; for script in $$(git ls-files 'functions/*.py'); do $(LINTERS)/mypy --strict $$script; done
+	set -e; for script in $$(git ls-files 'functions/*.py' 'invoker/*.py'); do $(LINTERS)/mypy --strict $$script; done
 	shellcheck .ci/run $$(git ls-files '*.sh')
 	test -z "$$(gofmt -l $$(git ls-files '*.go'))"
 	go vet tests/functions/words.go
+	go vet functions/templates/go/main.go
 	cd bench/peers && go vet ./...
 
 $(LINTERS)/ruff:
 	python3 -m venv .tools/linters
-	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
+	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0 numpy==2.6.0
 
 plugins:
 	transports/install.sh
@@ -45,6 +53,6 @@ fuzz:
 	fuzz/run.sh
 
 bench:
-	tests/setup.sh
-	cargo build --locked --release --bins --examples $(addprefix -p tactus-,adapters dpdk xdp rdma) -p tactus
+	tests/setup.sh wrk stress-ng cyclictest=rt-tests
+	cargo build --locked --release --bins --examples $(addprefix -p tactus-,adapters client dpdk xdp rdma) -p tactus
 	python3 -m bench

@@ -11,7 +11,7 @@ CARGO := cargo build --release --locked --target-dir build/cargo
 .DELETE_ON_ERROR:
 
 all: $(addprefix build/,handler.so handler.wasm filters.so filters.wasm burn.so forward.so \
-	ends.so nap.so command command.wasm spawn echo quic generate nats jetstream redis workerd)
+	ends.so nap.so ticks.so handler.py command command.wasm spawn echo quic generate nats jetstream redis workerd)
 
 build:
 	mkdir -p $@
@@ -21,6 +21,9 @@ build/%.so: functions/%.c $(HEADER) Makefile | build
 
 build/%.wasm: functions/%.c $(HEADER) Makefile | build
 	$(WASI_CC) $(CFLAGS) -mexec-model=reactor $< -o $@
+
+build/%.py: functions/%.py | build
+	cp $< $@
 
 build/command: functions/command.c Makefile | build
 	$(CC) $(CFLAGS) $< -o $@

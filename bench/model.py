@@ -22,6 +22,8 @@ class Metric(Enum):
     P999_US = "p99.9", "µs", 0
     WORST_US = "Worst", "µs", 0
     NOT_200 = "Not 200", "", 0
+    MISSED = "Missed ticks", "", 0
+    SENT_US = "Of that, after the writing", "µs", 0
     LATENESS_US = "Sent late, p99", "µs", 0
     PER_SECOND = "Requests/s", "", 0
     ACCEPTED = "Accepted/s", "", 0
@@ -67,7 +69,7 @@ class Metric(Enum):
 
     def over_rounds(self, values: Sequence[float]) -> float:
         """The median, but for the figures where it would hide the one round that matters."""
-        if self in (Metric.NOT_200, Metric.FAILED):
+        if self in (Metric.NOT_200, Metric.FAILED, Metric.MISSED):
             return sum(values)
         return max(values) if self is Metric.WORST_US else median(values)
 

@@ -12,8 +12,8 @@ from .errors import BenchError
 from .processes import LOOPBACK, START_SECONDS, Site, Word, poll, run
 
 # Keys of a workflow file.
-Settings = Mapping[str, str | int]
-Toml = str | int | Sequence["Toml"] | Mapping[str, "Toml"]
+type Toml = str | int | Sequence[Toml] | Mapping[str, Toml]
+Settings = Mapping[str, Toml]
 # Gives the right answer to a body.
 Answer = Callable[[bytes], bytes]
 Header = tuple[str, str]
@@ -38,7 +38,7 @@ class Service:
 class Function:
     """What a Tactus stage runs."""
 
-    kind: Literal["dlf", "wasm", "spawn"]
+    kind: Literal["dlf", "wasm", "spawn", "python"]
     file: Path
 
 
@@ -50,7 +50,8 @@ class Stage:
 
     def toml(self) -> str:
         kind, path = self.function.kind, str(self.function.file)
-        keys = {"name": self.name, kind: [path] if kind == "spawn" else path, **self.keys}
+        values: dict[str, Toml] = {"spawn": [path], "python": f"{self.function.file.stem}:handle"}
+        keys = {"name": self.name, kind: values.get(kind, path), **self.keys}
         return "\n".join(["[[stage]]", *_pairs(keys)])
 
 
@@ -89,6 +90,8 @@ class Node:
         """The service is on the port of the workflow's class."""
         lines = [*_pairs({"name": name, **settings}), *(stage.toml() for stage in stages)]
         workflow = self.site.write("workflow.toml", "\n".join(lines) + "\n")
+        for module in (stage.function for stage in stages if stage.function.kind == "python"):
+            module.file.copy_into(self.site.folder)
         self.command("deploy", workflow)
         address = self.addresses["strict_listen" if settings.get("qos") == "strict" else "listen"]
         return Service(f"{address}/invoke/{name}", self.pid, answer)

@@ -1,6 +1,8 @@
 """Measurements of a node that is offered far more best-effort work than the machine can do."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from http import HTTPStatus
 
 from . import procfs
@@ -31,22 +33,19 @@ MARGIN_SECONDS = 1
 
 
 def probe(
-    subject: Subject, stages: int, *, burn: Tactus, rate: int, loaded: bool, seconds: int
+    subject: Subject, stages: int, *, burn: Tactus, rate: int, is_loaded: bool, seconds: int
 ) -> Figures:
     """Time a steady trickle. The idle and the loaded machine differ in nothing but the load."""
     pace = Pace(rate, PROBE_CONNECTIONS, PROBE_PRIORITY)
     with burn.node() as node:
-        burners = [burn.deploy(node, 1, name) for name in ("burn-a", "burn-b")]
+        neighbours = burners(burn, node)
         service = subject.start_beside(node, stages)
-        for each in (*burners, service):
-            check(each, SMALL)
+        check(service, SMALL)
         Offer(node.site, [service], pace, seconds=1).report()  # to warm up
-        if loaded:
-            figures = _under_load(node, burners, service, pace, seconds)
-        else:
+        with loaded(node, neighbours, seconds) if is_loaded else nullcontext({}) as flood:
             figures = timings(Offer(node.site, [service], pace, seconds).report())
         check(service, SMALL)
-    return figures
+    return {**figures, **flood}
 
 
 def peak(burn: Subject, stages: int, seconds: int) -> Figures:
@@ -80,18 +79,26 @@ def overload(burn: Tactus, stages: int, seconds: int) -> Figures:
     }
 
 
-def _under_load(
-    node: Node, burners: list[Service], service: Service, pace: Pace, seconds: int
-) -> Figures:
+def burners(burn: Tactus, node: Node) -> list[Service]:
+    services = [burn.deploy(node, 1, name) for name in ("burn-a", "burn-b")]
+    for service in services:
+        check(service, SMALL)
+    return services
+
+
+@contextmanager
+def loaded(node: Node, burners: list[Service], seconds: int) -> Iterator[Figures]:
+    """Flood those, and load every core, around a block that takes so long. Fills what it yields."""
+    figures: dict[Metric, float] = {}
     span = seconds + 2 * MARGIN_SECONDS
     flood = Offer(node.site, burners, FLOOD, span)
     # Its own limit is for a harness that is killed. Otherwise it stops with the site.
     stress = node.site.start("stress-ng", f"--cpu={procfs.CORES}", f"--timeout={span + 60}s")
     time.sleep(MARGIN_SECONDS)
-    figures = timings(Offer(node.site, [service], pace, seconds).report())
+    yield figures
     if stress.exited():
         raise BenchError("stress-ng ended early")
-    return {**figures, Metric.OFFERED: _flooded(flood)[Metric.OFFERED]}
+    figures[Metric.OFFERED] = _flooded(flood)[Metric.OFFERED]
 
 
 def timings(report: Report) -> Figures:

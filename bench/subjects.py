@@ -182,6 +182,7 @@ class Subjects:
         self.wasm_isolated = Tactus("wasm-isolated", tactus, (wasm,), isolate=True)
         self.wasi = Tactus("wasi", tactus, (Function("wasm", build.COMMAND_WASI),))
         self.spawn = Tactus("spawn", tactus, (spawn,))
+        self.python = Tactus("python", tactus, (Function("python", build.HANDLER_PYTHON),))
         self.mixed = Tactus("mixed", tactus, (dlf, wasm, spawn))
         self.burn = Tactus("burn", tactus, (Function("dlf", build.BURN),))
         self.filters = (

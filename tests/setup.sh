@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs into .tools/ whatever the tests need and this machine lacks, and any programs that are
-# named as arguments. It needs no root. With --guest, installs only what tests/guest/run.sh needs.
+# named as arguments, as PROGRAM or PROGRAM=PACKAGE. It needs no root. With --guest, installs only what tests/guest/run.sh needs.
 set -eu
 
 cd "$(dirname "$0")/.."
@@ -156,6 +156,7 @@ provide rdma iproute2
 provide ethtool ethtool
 provide ptp4l linuxptp
 provide tcpdump tcpdump
+provide mosquitto mosquitto
 provide nats-server nats-server
 provide redis-server redis-server
 
@@ -201,9 +202,25 @@ if [ ! -x "$tools/bin/kafka-java" ]; then
     chmod +x "$tools/bin/kafka-java"
 fi
 
-for program in curl openssl "$@"; do
-    if ! have "$program"; then
-        unpack "$program"
-        wrap "$program" "$tools/root/usr/bin/$program"
-    fi
-done
+if [ ! -d "$tools/wheels" ]; then
+    python3 -m venv --clear "$tools/python"
+    pip="$tools/python/bin/python3 -m pip --quiet"
+    $pip install --no-compile --requirement tests/requirements.txt
+    # The tests serve these, so that a node installs them without leaving loopback.
+    $pip wheel --wheel-dir "$tools/wheels.part" awslambdaric --requirement functions/examples/cell/camera/requirements.txt
+    mv "$tools/wheels.part" "$tools/wheels"
+fi
+
+# Each is PROGRAM, or PROGRAM=PACKAGE.
+wanted="curl openssl mosquitto_pub=mosquitto-clients mosquitto_sub=mosquitto-clients prometheus promtool=prometheus
+    podman conmon runc systemd-analyze=systemd $*"
+missing=$(for one in $wanted; do have "${one%=*}" || echo "$one"; done)
+if [ -n "$missing" ]; then
+    refresh "$missing"
+    cp /var/lib/dpkg/status "$tools/apt/status"
+    # shellcheck disable=SC2046 # it is a list
+    extract $(for one in $missing; do echo "${one#*=}"; done)
+    for one in $missing; do wrap "${one%=*}" "$(find "$tools/root" -name "${one%=*}" -path '*bin/*' | head -n 1)"; done
+fi
+
+guest

@@ -5,6 +5,7 @@ from ..model import Scenario
 from ..subjects import Subjects
 from .chains import chain, commands, footprint, large
 from .channels import adapters
+from .nearby import local, metrics, python, tick
 from .nodes import agree, balance, bulk, hop, shared_link
 from .qos import overload, scaled_to_zero, strict
 from .routing import fanout, rules
@@ -22,6 +23,7 @@ def catalogue(
         *(scenario(subjects, *timing) for scenario in (strict, overload, scaled_to_zero)),
         *(scenario(subjects, *timing) for scenario in (rules, fanout, async_runs)),
         backlog(subjects),
+        *(scenario(subjects, *timing) for scenario in (tick, python, local, metrics)),
         *(scenario(subjects, *timing) for scenario in (hop, bulk, shared_link, balance)),
         agree(subjects),
         adapters(subjects, ends),

@@ -17,7 +17,7 @@ def strict(subjects: Subjects, seconds: int = 10) -> Scenario:
 
     def pair(subject: Subject, rate: int) -> tuple[Case, Case]:
         def case(state: str, loaded: bool) -> Case:
-            probe = partial(pressure.probe, burn=burn, rate=rate, loaded=loaded, seconds=seconds)
+            probe = partial(pressure.probe, burn=burn, rate=rate, is_loaded=loaded, seconds=seconds)
             return Case(
                 f"{subject.name} at {rate:,}/s, {state}",
                 subject.name,

@@ -5,20 +5,25 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+use clap_complete::Shell;
 use tactus_model::parse_address;
+use tactus_node::{Config, Home};
 
+use crate::commands::new::New;
+use crate::commands::reference::Subject;
+use crate::commands::topic::Topic;
 use crate::commands::tsn::Tsn;
 use crate::output::Format;
 
 /// Serverless workflows for the edge, at shared-memory speed
 #[derive(Parser)]
-#[command(version, after_help = ENVIRONMENT)]
+#[command(name = "tactus", version, after_help = ENVIRONMENT)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
 }
 
-const ENVIRONMENT: &str = "\
+pub const ENVIRONMENT: &str = "\
 A node keeps its state in $TACTUS_HOME (default: ~/.local/state/tactus), where the other commands
 find it. Set TACTUS_URL and TACTUS_TOKEN to reach another node's control port, and TACTUS_CA to
 trust its certificate.";
@@ -31,6 +36,10 @@ pub enum Command {
         #[arg(long)]
         once: bool,
     },
+    /// Make a folder with a workflow that deploys as it is
+    New(New),
+    /// Deploy on every save and show the log, on the node that is up or else on a new one
+    Dev(Up),
     /// Run a node in the foreground, until SIGTERM or Ctrl-C
     Up(Up),
     /// Check a workflow file, with no node
@@ -112,6 +121,17 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Watch classes, workflows and stages
+    Top {
+        /// Print one second's figures and exit, as it does when stdout is no terminal
+        #[arg(long)]
+        once: bool,
+    },
+    /// Publish to a topic of the node on this host, or read one
+    Topic {
+        #[command(subcommand)]
+        command: Topic,
+    },
     /// Set, list and remove the secrets that stages and `auth` name
     Secret {
         #[command(subcommand)]
@@ -158,6 +178,18 @@ pub enum Command {
         #[command(subcommand)]
         command: Tsn,
     },
+    /// Print a JSON Schema for editors, or the OpenAPI description
+    Schema {
+        #[arg(value_enum)]
+        subject: Subject,
+    },
+    /// Print a shell's script for completions
+    Completions { shell: Shell },
+    /// Write the manual pages
+    Man {
+        /// Where to
+        folder: PathBuf,
+    },
     #[command(hide = true)]
     Walls,
     #[command(hide = true)]
@@ -170,7 +202,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Up {
-    /// Workflows to deploy once the node is up
+    /// Workflows to deploy once the node is up: files, or folders with workflow.toml
     #[arg(value_name = "WORKFLOW")]
     pub workflows: Vec<PathBuf>,
     /// The node file, with this node's classes, grants, certificate and cluster
@@ -187,6 +219,13 @@ pub struct Up {
     pub control: SocketAddr,
     #[command(flatten)]
     pub format: Format,
+}
+
+impl Up {
+    pub fn config(&self, home: Home) -> Config {
+        let &Self { listen, strict_listen, control, .. } = self;
+        Config { home, node_file: self.config.clone(), listen, strict_listen, control }
+    }
 }
 
 #[derive(clap::Args)]

@@ -17,7 +17,8 @@ use tactus_model::FileMistake;
 
 use crate::args::{Args, Command};
 use crate::commands::{
-    cluster, demo, deploy, doctor, inspect, invoke, nodes, runs, secret, tsn, up,
+    cluster, demo, deploy, dev, doctor, inspect, invoke, new, nodes, reference, runs, secret, top,
+    topic, tsn, up,
 };
 
 fn main() -> ExitCode {
@@ -40,6 +41,13 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo { once } => demo::run(once),
         Command::Up(args) => up::run(args),
+        Command::New(args) => new::run(args),
+        Command::Dev(args) => dev::run(args),
+        Command::Top { once } => top::run(once),
+        Command::Topic { command } => topic::run(command),
+        Command::Schema { subject } => reference::schema(subject),
+        Command::Completions { shell } => reference::completions(shell),
+        Command::Man { folder } => reference::man(&folder),
         Command::Check { path, config, format } => deploy::check(&path, config.as_deref(), format),
         Command::Deploy { path, canary, format } => deploy::deploy(&path, canary, format),
         Command::Promote { name, format } => deploy::shift(&name, "promote", format),

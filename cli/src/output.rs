@@ -17,6 +17,10 @@ pub struct Format {
 }
 
 impl Format {
+    pub fn is_json(self) -> bool {
+        self.json
+    }
+
     /// Prints `value` as one line of JSON, or else as `text` says.
     pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> io::Result<()> {
         let text = if self.json { json(value)? } else { printable(&text(value)) };

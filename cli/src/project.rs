@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest as _, Sha256};
 use tactus_controller::wire::{MAX_ARTIFACT_SIZE, MAX_FILES};
 use tactus_model::{
-    Bundle, BundledFile, Digest, FileMistake, Function, Mistake, Plan, Stage, normalize, show_size,
+    Bundle, BundledFile, Digest, FileMistake, Function, Located, Mistake, Packages, Plan, Stage,
+    normalize, show_size,
 };
 use tactus_node::read_toml_file;
 use walkdir::WalkDir;
@@ -95,6 +96,14 @@ impl Project {
             self.add_files(stage, &mut files, &mut missing)
                 .map_err(|mistake| self.locate(mistake))?;
         }
+        for Located { value, span } in self.plan.endpoints() {
+            for name in value.files() {
+                if !self.folder.join(name).is_file() {
+                    missing(name, &span).map_err(|mistake| self.locate(mistake))?;
+                }
+                files.insert(normalize(name), self.folder.join(name));
+            }
+        }
         Ok(files)
     }
 
@@ -108,10 +117,20 @@ impl Project {
         files: &mut BTreeMap<String, PathBuf>,
         missing: &mut impl FnMut(&str, &Range<usize>) -> Result<(), Mistake>,
     ) -> Result<(), Mistake> {
-        let (needed, optional) = match &stage.function.value {
-            Function::Spawn(words) => (files_of_command(words), &words[..]),
+        let (mut needed, optional) = match &stage.function.value {
+            Function::Spawn(words) | Function::Lambda(words) if stage.quota.container.is_none() => {
+                (files_of_command(words), &words[..])
+            }
+            // What is not beside the workflow may be the container's.
+            Function::Spawn(words) => (Vec::new(), &words[..]),
             function => (function.modules(), &[][..]),
         };
+        if let Some(Located { value: Packages::File(list), span }) = &stage.requirements {
+            if self.folder.join(list).is_file() { needed.push(list) } else { missing(list, span)? }
+        }
+        let module = self
+            .python_module(stage)
+            .or_else(|name| missing(&name, &stage.function.span).map(|()| None))?;
         for name in needed.iter().filter(|name| !self.folder.join(name).is_file()) {
             missing(name, &stage.function.span)?;
         }
@@ -128,7 +147,7 @@ impl Project {
         }
 
         let wrong = |cause, help| Mistake::new(stage.files.span.clone(), cause, help);
-        for name in &stage.files.value {
+        for name in stage.files.value.iter().chain(&module) {
             let root = self.folder.join(name);
             if name.starts_with('/') {
                 return Err(wrong(
@@ -139,7 +158,11 @@ impl Project {
                 missing(name, &stage.files.span)?;
                 continue;
             }
-            for entry in WalkDir::new(&root).follow_links(true) {
+            for entry in WalkDir::new(&root)
+                .follow_links(true)
+                .into_iter()
+                .filter_entry(|entry| entry.file_name() != "__pycache__")
+            {
                 let entry =
                     entry.map_err(|why| wrong(why.to_string(), "fix it, or leave it out"))?;
                 let inside = entry.path().strip_prefix(&root).ok().and_then(Path::to_str);
@@ -158,6 +181,29 @@ impl Project {
             }
         }
         Ok(())
+    }
+
+    /// The file or the package beside the workflow that has a stage's handler, or the name of one that
+    /// should be there. A Lambda's handler is its last word, as in `app.handler`.
+    fn python_module(&self, stage: &Stage) -> Result<Option<String>, String> {
+        let (handler, is_needed) = match &stage.function.value {
+            Function::Python(handler) => (handler, stage.requirements.is_none()),
+            Function::Lambda(words) if words.iter().any(|word| word.contains("awslambdaric")) => {
+                (&words[words.len() - 1], false)
+            }
+            _ => return Ok(None),
+        };
+        let top = handler.split(['.', ':', '/']).find(|word| !word.is_empty()).unwrap_or("app");
+        let file = format!("{top}.py");
+        let found =
+            [(self.folder.join(&file).is_file(), &*file), (self.folder.join(top).is_dir(), top)]
+                .into_iter()
+                .find(|(is_there, _)| *is_there);
+        if is_needed && found.is_none() {
+            Err(file)
+        } else {
+            Ok(found.map(|(_, name)| name.into()))
+        }
     }
 
     fn is_virtual_environment(&self, program: &str) -> bool {

@@ -37,6 +37,7 @@ pub fn router<F: Fleet>(controller: Controller<F>, token: String, own: Router) -
         .route("/v1/artifacts/{digest}", put(upload).head(has_artifact))
         .route_layer(middleware::from_fn_with_state(controller.clone(), check_role));
     Router::new()
+        .route("/v1/openapi.json", get(async || Json(crate::openapi::document())))
         .route("/v1/node", get(node))
         .route("/v1/node/reload", post(reload))
         .route("/v1/nodes", get(nodes))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::http::StatusCode;
-use tactus_model::{Bundle, Layout, Plan, Problem, Version};
+use tactus_model::{Bundle, Layout, Plan, Problem, Stage, Version};
 use tactus_mom::backend::Backend;
 use tokio::sync::RwLock;
 
@@ -205,10 +205,12 @@ impl<F: Fleet> Controller<F> {
             return Err(format!("a deploy may have up to {MAX_FILES} files"));
         }
         Layout::new(PathBuf::new(), bundle).map_err(|path| format!("{path:?} is no plain path"))?;
-        let mut modules = plan.stages.iter().flat_map(|stage| stage.function.value.modules());
+        let pems = plan.endpoints().flat_map(|endpoint| endpoint.value.files());
+        let mut modules = plan.stages.iter().flat_map(Stage::modules).chain(pems);
         if let Some(path) = modules.find(|path| bundle.file(path).is_none()) {
             return Err(format!("`{path}` is not among the files"));
         }
+        drop(modules);
         match bundle.files.iter().find(|(_, file)| !self.replica().artifacts.contains(&file.digest))
         {
             Some((path, _)) => Err(format!("`{path}` was not uploaded")),

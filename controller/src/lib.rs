@@ -13,6 +13,7 @@ mod hops;
 mod locks;
 mod node;
 mod nodes;
+pub mod openapi;
 mod placement;
 mod question;
 mod replica;

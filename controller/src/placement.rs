@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tactus_model::{Labels, Member, NODE_LABEL, Role};
+use tactus_model::{Labels, Member, NODE_LABEL, Role, Trigger};
 
 use crate::Deployed;
 use crate::wire::Peer;
@@ -35,6 +35,14 @@ pub(crate) fn check(Deployed { version, plan }: &Deployed, nodes: &[Peer]) -> Re
             format!("asks for {on}, which selects no invoker; {}", offers(nodes))
         };
         return Err(format!("stage `{stage}` {why}"));
+    }
+    for Trigger { source, on, .. } in plan.triggers.iter().map(|trigger| &trigger.value) {
+        if !nodes.iter().any(|node| node.member.may_trigger(on)) {
+            return Err(format!(
+                "the trigger {source} asks for {}, which selects no node with the role `trigger`",
+                show(on)
+            ));
+        }
     }
     Ok(())
 }

@@ -128,7 +128,15 @@ fn gaps(sandbox: &[tactus_sandbox::Promise]) -> usize {
 }
 
 fn add(a: Runs, b: Runs) -> Runs {
+    let stage = |runs: &Runs, id: usize| runs.stage_times.get(id).cloned().unwrap_or_default();
+    let stages = 0..a.stage_times.len().max(b.stage_times.len());
     Runs {
+        stage_times: stages.map(|id| stage(&a, id).plus(&stage(&b, id))).collect(),
+        times: a.times.plus(&b.times),
+        starts: a.starts + b.starts,
+        missed_ticks: a.missed_ticks + b.missed_ticks,
+        delivered: a.delivered + b.delivered,
+        undelivered: a.undelivered + b.undelivered,
         succeeded: a.succeeded + b.succeeded,
         dropped: a.dropped + b.dropped,
         failed: a.failed + b.failed,

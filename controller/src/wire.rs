@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tactus_host::Schedule;
 use tactus_model::{
@@ -22,7 +23,7 @@ pub const MAX_FILES: usize = 50_000;
 pub const MAX_SECRET_SIZE: usize = 64 << 10;
 
 /// A secret, without its value.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Secret {
     /// Its name.
     pub name: String,
@@ -31,7 +32,7 @@ pub struct Secret {
 }
 
 /// A node: where it listens, as URLs, and its classes.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
     /// From its node file.
     pub name: Option<String>,
@@ -46,7 +47,7 @@ pub struct Node {
 }
 
 /// A node of the cluster, as it is now.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Peer {
     /// What it says of itself.
     #[serde(flatten)]
@@ -60,7 +61,7 @@ pub struct Peer {
 }
 
 /// How a node is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     /// It answers.
@@ -74,7 +75,7 @@ pub enum State {
 }
 
 /// A node that has begun to drain.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Drained {
     /// Its name.
     pub node: String,
@@ -83,7 +84,7 @@ pub struct Drained {
 }
 
 /// A class as it was asked for and as it runs.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Class {
     /// Its name.
     pub name: String,
@@ -100,7 +101,7 @@ pub struct Class {
 }
 
 /// A workflow as it was asked for and as it runs.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Workflow {
     /// Its name.
     pub name: String,
@@ -142,6 +143,10 @@ pub struct Workflow {
     pub chain: bool,
     /// The first has the first stage.
     pub segments: Vec<Segment>,
+    /// Where its events come from, beside HTTP.
+    pub triggers: Vec<String>,
+    /// Where its outputs go.
+    pub sinks: Vec<String>,
     /// What it asks of the channels between nodes.
     pub channel: Wish,
     /// What it gets.
@@ -160,7 +165,7 @@ pub struct Workflow {
 }
 
 /// Pairs of nodes that use the same channel for a workflow, while that is up.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Hop {
     /// Which, and why.
     #[serde(flatten)]
@@ -170,7 +175,7 @@ pub struct Hop {
 }
 
 /// A version on trial.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Canary {
     /// Its share of the events.
     pub percent: u8,
@@ -180,7 +185,7 @@ pub struct Canary {
 }
 
 /// Stages that share their worker processes.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Segment {
     /// The class that they asked for.
     pub qos: String,
@@ -203,11 +208,11 @@ pub struct Segment {
 }
 
 /// One stage.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stage {
     /// Its name.
     pub name: String,
-    /// `dlf`, `wasm` or `spawn`, as in the workflow file.
+    /// `dlf`, `wasm`, `spawn`, `python` or `lambda`, as in the workflow file.
     #[serde(flatten)]
     pub function: Function,
     /// Its own timeout.
@@ -225,7 +230,7 @@ pub struct Stage {
 }
 
 /// One way out of a stage, as the workflow file has it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Rule {
     /// Its condition.
     pub when: Option<String>,
@@ -267,7 +272,7 @@ fn micros(time: Duration) -> u64 {
 }
 
 /// Part of a workflow's log.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Logs {
     /// Oldest first.
     pub lines: Vec<Logged>,
@@ -276,7 +281,7 @@ pub struct Logs {
 }
 
 /// A line of a log.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Logged {
     /// In a cluster, the node that has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -322,6 +327,12 @@ impl Workflow {
             grants: Grants::default(),
             chain: plan.is_chain,
             canary: None,
+            triggers: plan
+                .triggers
+                .iter()
+                .map(|trigger| trigger.value.source.to_string())
+                .collect(),
+            sinks: plan.sinks.iter().map(|sink| sink.value.target.to_string()).collect(),
             channel: plan.channel,
             hops: Vec::new(),
             segments,

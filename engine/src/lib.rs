@@ -26,6 +26,9 @@ use crate::run::Run;
 use crate::timers::{Timer, Timers};
 use crate::walk::Walk;
 
+/// Timing a run's stages has a cost, so the histograms get one run in this much time.
+const SAMPLE_EVERY: Duration = Duration::from_millis(2);
+
 /// What a run comes to: its output, which it lacks if it was dropped, or why it failed.
 pub type Outcome = Result<Option<Event>, Failure>;
 
@@ -42,6 +45,7 @@ pub struct Engine<C> {
     cancelled: Vec<(Ticket, StageId)>,
     finished: Vec<Finished<C>>,
     departures: VecDeque<Departure>,
+    last_sample: Option<Instant>,
 }
 
 /// An event, and how to run it.
@@ -61,6 +65,8 @@ pub struct Finished<C> {
     pub caller: C,
     /// What it came to.
     pub result: Outcome,
+    /// Where it ended.
+    pub stage: StageId,
 }
 
 impl<C> Engine<C> {
@@ -77,6 +83,7 @@ impl<C> Engine<C> {
             cancelled,
             finished: Vec::new(),
             departures: VecDeque::new(),
+            last_sample: None,
         }
     }
 
@@ -261,6 +268,12 @@ impl<C> Engine<C> {
 
         let (age, delivery) = stored.unwrap_or_default();
         let mut run = Run::new(id, now, deadline, stored.is_some());
+        if self.counters.has_histograms
+            && !event.timed
+            && self.last_sample.is_none_or(|last| now >= last + SAMPLE_EVERY)
+        {
+            (run.is_sample, event.timed, self.last_sample) = (true, true, Some(now));
+        }
         (run.key, run.repeatable) = (key, run.stored && delivery == Delivery::AtLeastOnce);
         if !run.stored {
             self.timers.set(now + self.plan.timeout, Timer::Timeout(id));
@@ -333,7 +346,13 @@ impl<C> Engine<C> {
                 result.expect_err("a guest ends well only by its report"),
             );
         };
-        run.judge(now, result.as_ref().ok().and_then(Option::as_ref), &self.counters);
+        let output = result.as_ref().ok().and_then(Option::as_ref);
+        run.judge(now, output, &self.counters);
+        if self.counters.has_histograms
+            && !matches!(result, Err(Failure { cause: Cause::Busy { .. }, .. }))
+        {
+            run.record(now, output, &self.counters);
+        }
         match &result {
             Ok(Some(event)) => {
                 self.counters.succeeded.add(1);
@@ -343,7 +362,7 @@ impl<C> Engine<C> {
             Err(Failure { cause: Cause::Busy { .. }, .. }) => self.counters.refused.add(1),
             Err(_) => self.counters.failed.add(1),
         }
-        self.finished.push(Finished { caller, result });
+        self.finished.push(Finished { caller, result, stage: run.strand(0).course.stage });
     }
 
     /// Takes a run out, with its timers and whatever of it still waits or works.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tactus_model::{Course, Plan, StageId, Task};
+use tactus_model::{Course, Plan, StageId, Task, attributes};
 use tactus_mom::{Event, Key, Message, Place, Ticket};
 use tactus_telemetry::Counters;
 
@@ -18,6 +18,8 @@ pub(crate) struct Run {
     pub accepted: Instant,
     pub stored: bool,
     pub repeatable: bool,
+    /// Whether it is timed only for the histograms.
+    pub is_sample: bool,
     pub key: Option<Key>,
     /// Of a stored run: how many messages workers have, and since when they have had none.
     at_work: usize,
@@ -59,6 +61,7 @@ impl Run {
             accepted,
             stored,
             repeatable: false,
+            is_sample: false,
             key: None,
             at_work: 0,
             paused: accepted,
@@ -152,6 +155,15 @@ impl Run {
         self.at_work = self.at_work.saturating_sub(1);
     }
 
+    /// Adds it to the histograms, once it has ended.
+    pub fn record(&self, now: Instant, output: Option<&Event>, counters: &Counters) {
+        counters.run_times.add(now - self.accepted);
+        let timed = output.filter(|event| event.timed).into_iter();
+        for (stage, time, _) in timed.flat_map(|event| attributes::timings(&event.attributes)) {
+            counters.stage_times.get(stage).into_iter().for_each(|times| times.add(time));
+        }
+    }
+
     /// Counts it against its deadline, once.
     pub fn judge(&mut self, now: Instant, output: Option<&Event>, counters: &Counters) {
         if std::mem::replace(&mut self.judged, true) {
@@ -160,7 +172,9 @@ impl Run {
         let total = now - self.accepted;
         let late = self.deadline.is_some_and(|deadline| total > deadline);
         counters.late.add(late.into());
-        if let Some(split) = output.filter(|event| event.timed).map(|event| event.split(total)) {
+        if let Some(split) =
+            output.filter(|event| event.timed && !self.is_sample).map(|event| event.split(total))
+        {
             counters.all_runs.add(&split);
             if late {
                 counters.late_runs.add(&split);

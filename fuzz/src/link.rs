@@ -83,6 +83,7 @@ fn job(dice: &mut Dice) -> Job {
         course: Course { stage: size(dice), steps: dice.any(), until },
         task: dice.pick(&[Task::Run, Task::Element, Task::Route, Task::Render]),
         timed: dice.any(),
+        left: Duration::from_millis(dice.any::<u32>().into()),
         attributes: size(dice),
         body: size(dice),
         shared_from,

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 use tactus_model::{Course, Plan, Task, attributes, tables};
@@ -121,6 +122,7 @@ impl Rig {
             course: Course::default(),
             task: Task::Run,
             timed: false,
+            left: Duration::ZERO,
             attributes: attributes.len(),
             body: body.len(),
             shared_from: None,

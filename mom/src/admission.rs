@@ -4,8 +4,13 @@ use std::io;
 
 use tactus_model::{Failure, Plan, attributes, show_size};
 use tactus_shm::{Arena, Buffer};
+use tokio::task::yield_now;
 
+use crate::message::Event;
 use crate::share::Share;
+
+/// How much of a body to copy before the loop serves something else.
+const CHUNK: usize = 256 << 10;
 
 /// Takes in bodies while the workflow and its class have room for their bytes.
 ///
@@ -56,6 +61,18 @@ impl Admission {
         Ok(Draft { admission: self, buffer: self.allocate(if ahead { size } else { 0 })? })
     }
 
+    /// Copies in an event that is at hand.
+    pub async fn take(&self, attributes: &[u8], body: &[u8]) -> Result<Event, Failure> {
+        let mut draft = self.draft(body.len())?;
+        for (index, chunk) in body.chunks(CHUNK).enumerate() {
+            if index > 0 {
+                yield_now().await;
+            }
+            draft.append(chunk)?;
+        }
+        Ok(Event::new(self.attach(attributes)?, draft.finish(), false))
+    }
+
     /// Holds the attributes of a body that was taken in.
     pub fn attach(&self, attributes: &[u8]) -> Result<Buffer, Failure> {
         let mut buffer = self.allocate(attributes.len() + attributes::SLACK)?;
@@ -63,7 +80,8 @@ impl Admission {
         Ok(buffer)
     }
 
-    fn allocate(&self, size: usize) -> Result<Buffer, Failure> {
+    /// An empty buffer, for a sender that fills it in place.
+    pub fn allocate(&self, size: usize) -> Result<Buffer, Failure> {
         let room = self.arena.used() + size <= self.arena.capacity() / 4 * 3;
         let buffer = room.then(|| self.arena.allocate(size)).flatten();
         buffer.ok_or_else(|| Failure::busy("the workflow's shared memory is full"))

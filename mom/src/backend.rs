@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tactus_model::{Listing, Problem, Record, RunId, Selection, Terms, Timestamp};
+use tokio::sync::watch;
 
 /// The request is made when this is created, whether or not it is awaited.
 pub type Answer<T> = Pin<Box<dyn Future<Output = Result<T, Problem>> + Send>>;
@@ -28,7 +29,7 @@ pub struct Stored {
 }
 
 /// A run to be stored.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Intake {
     /// Its id.
     pub run: RunId,
@@ -50,6 +51,13 @@ pub struct Intake {
 pub trait Backend: Send + Sync {
     /// Answers once the run is durable.
     fn accept(&self, intake: Intake) -> Answer<Record>;
+
+    /// Stores a run that has failed already, as a dead letter. It has no idempotency key.
+    fn bury(&self, intake: Intake, why: Problem) -> Answer<()>;
+
+    /// Contends for a duty that one node has at a time, until the receiver is dropped. That says
+    /// whether this node has it.
+    fn contend(&self, duty: &str) -> watch::Receiver<bool>;
 
     /// It gets no run until the workflow's earlier subscriptions have been dropped.
     fn subscribe(&self, workflow: &str) -> Box<dyn Subscription>;

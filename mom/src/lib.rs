@@ -15,6 +15,6 @@ mod topic;
 pub use admission::{Admission, Draft};
 pub use broker::{Broker, Milestone};
 pub use keys::{Key, Keys, Place};
-pub use loan::{lend, lend_in_place};
+pub use loan::{lend, lend_in_place, lend_with};
 pub use message::{Event, Exit, Fault, Handled, Message, Report, Stop, Ticket};
 pub use share::{Permit, Share, is_fair};

@@ -29,10 +29,15 @@ pub fn lend(buffer: Buffer) -> Bytes {
 
 /// The same, and never a copy.
 pub fn lend_in_place(buffer: Buffer) -> Bytes {
-    let ((_receipt, returned), view) = (oneshot::channel(), buffer.view());
+    lend_with(buffer.view(), buffer)
+}
+
+/// The same for a view, whose buffer lasts as long as `owner`.
+pub fn lend_with(view: View, owner: impl Sized + 'static) -> Bytes {
+    let (_receipt, returned) = oneshot::channel();
     tokio::task::spawn_local(async move {
         let _ = returned.await;
-        drop(buffer);
+        drop(owner);
     });
     Bytes::from_owner(Loan { view, _receipt })
 }

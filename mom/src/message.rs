@@ -52,7 +52,8 @@ impl Event {
 
     /// Where the time went, for a timed event whose run has taken `total` so far.
     pub fn split(&self, total: Duration) -> Split {
-        Split::new(total, self.queued, attributes::timings(&self.attributes).collect())
+        let stages = attributes::timings(&self.attributes).map(|(stage, time, _)| (stage, time));
+        Split::new(total, self.queued, stages.collect())
     }
 }
 

@@ -35,13 +35,15 @@ impl Backends {
             open.push((settings.clone(), carrier.clone()));
             carrier
         });
-        // What all the nodes that work together have, and no others.
-        let shared = match &file.cluster {
-            Some(cluster) => read_key(&cluster.key_file)?,
-            None => home.token()?.into(),
-        };
-        let realm =
-            hex::encode(&Sha256::new_with_prefix("topics").chain_update(shared).finalize()[..4]);
-        Ok(Some(Backend::new(carrier, &realm, identity)))
+        Ok(Some(Backend::new(carrier, &realm(file, home)?, identity)))
     }
+}
+
+/// What all the nodes that work together have, and no others.
+pub(crate) fn realm(file: &NodeFile, home: &Home) -> Result<String> {
+    let shared = match &file.cluster {
+        Some(cluster) => read_key(&cluster.key_file)?,
+        None => home.token()?.into(),
+    };
+    Ok(hex::encode(&Sha256::new_with_prefix("topics").chain_update(shared).finalize()[..4]))
 }

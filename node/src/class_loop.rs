@@ -9,10 +9,14 @@ use std::time::Duration;
 use std::{io, net, thread};
 
 use tactus_adapters::{Tallies, Wiring};
+use tactus_bond::Traffic;
+use tactus_connect::{Surroundings, Triggers};
 use tactus_host::{Heirs, Linger, Schedule};
+use tactus_local::Visitor;
 use tactus_model::{Limits, Member, NodeFile, Role};
 use tactus_mom::Share;
 use tactus_mom::backend::Backend;
+use tactus_topics::{Board, Counts, Topics};
 use tactus_trigger::Versions;
 use tactus_trigger::http::{self, Certificate, Credential, Door, Mailbox, Reach, Route, Routes};
 use tokio::net::TcpListener;
@@ -23,6 +27,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use crate::deployment::{Assignment, Deployment};
 use crate::exchange::Exchange;
 use crate::feeder::feed_unless_draining;
+use crate::traces::Tracer;
 
 /// How long a connection may be without a request.
 const IDLE: Duration = Duration::from_secs(600);
@@ -38,6 +43,10 @@ pub(crate) struct Commons {
     /// All the nodes of the cluster, this one among them.
     pub members: watch::Sender<Arc<[Member]>>,
     pub tallies: Arc<Tallies>,
+    /// What the nodes of the cluster have in common, and no others.
+    pub realm: String,
+    pub topics: Topics,
+    pub tracer: Option<Tracer>,
 }
 
 /// Where a loop is to send the requests for a workflow.
@@ -59,15 +68,31 @@ struct Inside {
     hosted: HashMap<u64, Result<Rc<Deployment>, String>>,
     commons: Commons,
     exchange: Rc<Exchange>,
+    board: Rc<Board>,
+    triggers: Triggers<Deployment>,
     /// The node's name, and whether it takes stored runs.
     node: String,
     is_trigger: bool,
     /// Whether its versions may retire without waiting for other nodes.
     is_stopping: bool,
+    /// Whether its triggers have been stopped for good.
+    is_closed: bool,
     /// By workflow, for those that are served here.
     feeders: HashMap<String, JoinHandle<()>>,
     /// Dropping the sender stops it.
     server: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Inside {
+    fn schedule(&self) -> &Schedule {
+        self.schedule.as_ref().expect("the loop was configured")
+    }
+
+    fn surroundings(&self) -> Rc<Surroundings> {
+        let Commons { backend, members, realm, topics, .. } = self.commons.clone();
+        let (node, schedule) = (self.node.clone(), self.schedule().clone());
+        Surroundings { node, realm, members: members.subscribe(), backend, topics, schedule }.into()
+    }
 }
 
 type Command = Box<dyn FnOnce(&mut Inside) + Send>;
@@ -84,6 +109,7 @@ impl ClassLoop {
         let (mailbox, inbox) = http::mailbox();
         let (commands, mut received) = mpsc::unbounded_channel::<Command>();
         let (failed, failure) = oneshot::channel();
+        let class = name.clone();
         let serve = async move || {
             let (share, connections, hosted, feeders) = Default::default();
             let routes = Rc::new(Routes::new(commons.backend.clone()));
@@ -94,9 +120,12 @@ impl ClassLoop {
                 routes,
                 hosted,
                 exchange: Exchange::start(commons.members.subscribe()),
+                board: commons.topics.host(&class),
+                triggers: Triggers::default(),
                 node: file.name.unwrap_or_default(),
                 is_trigger: file.roles.contains(&Role::Trigger),
                 is_stopping: false,
+                is_closed: false,
                 commons,
                 feeders,
                 server: None,
@@ -138,10 +167,17 @@ impl ClassLoop {
     /// Starts a version's workers. It gets no traffic until it is routed to.
     pub fn host(&self, id: u64, assignment: Assignment) {
         self.tell(move |inside| {
-            let linger = Linger::under(inside.schedule.as_ref().expect("the loop was configured"));
+            let linger = Linger::under(inside.schedule());
             inside.hosted.insert(
                 id,
-                Deployment::start(assignment, &inside.share, &inside.exchange, linger).map(Rc::new),
+                Deployment::start(
+                    assignment,
+                    &inside.share,
+                    &inside.exchange,
+                    inside.surroundings(),
+                    linger,
+                )
+                .map(Rc::new),
             );
         });
     }
@@ -191,6 +227,18 @@ impl ClassLoop {
                     inside.feeders.insert(name.clone(), spawn_local(feed));
                 }
             }
+            match &route {
+                Some(Route::Here(versions)) if !inside.is_closed => {
+                    let surroundings = inside.surroundings();
+                    inside.triggers.set(
+                        &name,
+                        versions,
+                        &versions.stable().accesses,
+                        &surroundings,
+                    );
+                }
+                _ => inside.triggers.stop(&name),
+            }
             inside.routes.set(name, route, credential);
             old_feeder
         });
@@ -225,6 +273,34 @@ impl ClassLoop {
     /// The peers that are up though a channel to them is down, each with that channel's place.
     pub async fn failures(&self) -> Vec<(net::SocketAddr, usize)> {
         self.ask(|inside| inside.exchange.failures()).await
+    }
+
+    /// What has crossed each channel, and what has happened on each topic.
+    pub async fn counts(&self) -> (Vec<Traffic>, Vec<(String, Counts)>) {
+        self.ask(|inside| (inside.exchange.traffic(), inside.board.counts())).await
+    }
+
+    /// Serves a program on this host.
+    pub fn attach(&self, visitor: Visitor) {
+        self.tell(|inside| {
+            let linger = Linger::under(inside.schedule());
+            spawn_local(tactus_local::serve(
+                visitor,
+                inside.routes.clone(),
+                inside.board.clone(),
+                linger,
+            ));
+        });
+    }
+
+    /// Stops its triggers at once. The future ends when their servers know what was done.
+    pub fn stop_triggers(&self) -> impl Future<Output = ()> + use<> {
+        let ending = self.ask(|inside| {
+            inside.is_closed = true;
+            let ended = inside.triggers.stop_all();
+            spawn_local(async { drop(ended.await) })
+        });
+        async { drop(ending.await.await) }
     }
 
     /// From now on, no version that retires waits for other nodes.

@@ -8,9 +8,9 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, fs, io};
 
-use anyhow::{Context, Result};
-use tactus_model::{Function, Grants, Plan, Quota};
-use tactus_sandbox::{Access, Places, Sandbox, Walls, adopt, user_ids};
+use anyhow::{Context, Result, anyhow, ensure};
+use tactus_model::{Function, Grants, Layout, Plan, Quota};
+use tactus_sandbox::{Access, Container, Places, Sandbox, Walls, adopt, user_ids};
 
 /// Scripts call these by name, and a deploy cannot see that. So a spawned stage always has them.
 const USUAL_INTERPRETERS: [&str; 2] = ["python3", "node"];
@@ -39,41 +39,62 @@ pub(crate) struct Confinement {
 
     pub state: PathBuf,
     pub cache: PathBuf,
-    /// What the compiler may use.
+    /// Its Python packages. Unlike the cache, the node never reads what is in it.
+    pub packages: PathBuf,
+    /// What the compiler and the installer may use.
     pub memory: usize,
 }
 
+pub(crate) struct Sandboxes {
+    pub segments: Vec<Arc<Sandbox>>,
+    pub compiler: Arc<Sandbox>,
+    pub installer: Arc<Sandbox>,
+}
+
 impl Confinement {
-    /// Those of the segments, and the compiler's. It blocks.
-    pub fn sandboxes(
-        self,
-        plan: &Plan,
-        working: &Path,
-    ) -> Result<(Vec<Arc<Sandbox>>, Arc<Sandbox>)> {
+    /// `hosted` says which segments run on this node. It blocks.
+    pub fn sandboxes(self, plan: &Plan, layout: &Layout, hosted: &[bool]) -> Result<Sandboxes> {
+        let working = &layout.working_folder();
         let user = self
             .walls
             .users
             .then(|| self.user())
             .transpose()
             .context("cannot give the workflow a user id")?;
-        let sandbox = |places: Places, quota| {
-            Arc::new(Sandbox { walls: self.walls, user, places: places.finish(), quota })
+        let sandbox = |places: Places, quota| Sandbox {
+            walls: self.walls,
+            user,
+            places: places.finish(),
+            quota,
+            loopback: false,
+            container: None,
         };
         let mut places = Places::system(self.private.clone());
         self.own.iter().for_each(|path| places.add_own(path, Access::Read));
 
         let mut compiler = places.clone();
         compiler.add_own(&self.cache, Access::Write);
+        let mut installer = places.clone();
+        installer.add_own(&self.packages, Access::Write);
+        installer.add("/etc/pip.conf".as_ref(), Access::Read, false);
+        for stage in plan.stages.iter().filter(|stage| stage.requirements.is_some()) {
+            installer.add_program(
+                "python3",
+                working,
+                &stage.env.get("PATH").cloned().unwrap_or_else(search_path),
+            );
+        }
         let quota = Quota {
             memory: self.memory,
             processes: 1024,
             log_rate: 1 << 20,
             network: false,
             secrets: Vec::new(),
+            container: None,
         };
 
         places.add_own(&self.state, Access::Write);
-        let Grants { read, write, devices } = &self.grants;
+        let Grants { read, write, devices, .. } = &self.grants;
         for (paths, access) in
             [(read, Access::Read), (write, Access::Write), (devices, Access::Device)]
         {
@@ -82,15 +103,39 @@ impl Confinement {
         let segments = plan.segments.iter().enumerate().map(|(index, segment)| {
             let mut places = places.clone();
             for stage in plan.stages_of(index) {
-                let Function::Spawn(words) = &stage.function.value else { continue };
+                let Some(own) = stage.function.value.program() else { continue };
+if stage.requirements.is_some() { places.add_own(&self.packages, Access::Read); }
                 let search = stage.env.get("PATH").cloned().unwrap_or_else(search_path);
-                for program in USUAL_INTERPRETERS.into_iter().chain([&*words[0]]) {
+                for program in USUAL_INTERPRETERS.into_iter().chain([own]) {
                     places.add_program(program, working, &search);
                 }
             }
-            sandbox(places, segment.quota.clone())
-        });
-        Ok((segments.collect(), sandbox(compiler, quota)))
+            let (quota, first) = (&segment.quota, &plan.stages[segment.stages[0]].name);
+let has_lambda = plan.stages_of(index).any(|stage| matches!(stage.function.value, Function::Lambda(_)));
+let loopback = has_lambda && !quota.network && hosted[index];
+ensure!(!loopback || self.walls.mounts, "stage `{first}`: a `lambda` needs a loopback, and this host cannot give it one of its own; allow user namespaces, or set `network = true`");
+let container = quota.container.as_ref().filter(|_| hosted[index]).map(|name| {
+self.container(name, &plan.name, layout).with_context(|| format!("stage `{first}` cannot run in the container `{name}`"))
+});
+Ok(Arc::new(Sandbox { loopback, container: container.transpose()?, ..sandbox(places, quota.clone()) }))
+});
+        Ok(Sandboxes {
+            segments: segments.collect::<Result<_>>()?,
+            installer: sandbox(installer, Quota { network: true, ..quota.clone() }).into(),
+            compiler: sandbox(compiler, quota).into(),
+        })
+    }
+
+    fn container(&self, name: &str, workflow: &str, layout: &Layout) -> Result<Container> {
+        ensure!(
+            self.grants.containers.iter().any(|granted| granted == name),
+            "the node file must list it in `containers` under [grant.{workflow}]"
+        );
+        ensure!(
+            self.walls.users && self.walls.mounts,
+            "only a node that runs as root can enter one, and keep the stage to its limits"
+        );
+        Container::find(name, layout.root().into(), self.state.clone()).map_err(|why| anyhow!(why))
     }
 
     /// The owner of its state folder, which so keeps the id across restarts; or else one that no
@@ -113,7 +158,7 @@ impl Confinement {
                 io::Error::other("all are taken; delete the state of removed workflows")
             })?;
         }
-        [&self.state, &self.cache]
+        [&self.state, &self.cache, &self.packages]
             .into_iter()
             .try_for_each(|folder| adopt(folder, user))
             .map(|()| user)
@@ -122,7 +167,7 @@ impl Confinement {
 
 /// Says which granted path is not there. One that goes away later is only left out.
 pub(crate) fn check_grants(
-    Grants { read, write, devices }: &Grants,
+    Grants { read, write, devices, .. }: &Grants,
     workflow: &str,
 ) -> Result<(), String> {
     let absent = [read, write, devices].into_iter().flatten().find(|path| !path.exists());

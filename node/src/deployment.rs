@@ -7,24 +7,29 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use tactus_connect::{Accesses, Sinks, Surroundings};
 use tactus_engine::{Engine, Outcome, Submission};
 use tactus_host::Linger;
 use tactus_model::{Cause, Failure, Plan, RunId, Timestamp};
-use tactus_mom::backend::Handout;
-use tactus_mom::{Admission, Broker, Keys, Share};
+use tactus_mom::backend::{Handout, Stored};
+use tactus_mom::{Admission, Broker, Event, Keys, Share};
 use tactus_pool::{Health, Pools, Site};
 use tactus_relay::{Backend, Identity};
 use tactus_telemetry::Counters;
-use tactus_trigger::Workflow;
+use tactus_trigger::{Until, Workflow};
 use tokio::sync::{oneshot, watch};
 
 use crate::caller::{Caller, Way};
 use crate::exchange::Exchange;
 use crate::journal::Journal;
 use crate::pump::{Pump, State};
+use crate::traces::Tracer;
 
 /// How long a version that must make way waits for bodies that are still coming in.
 const LAST_CALL: Duration = Duration::from_secs(1);
+
+/// Who writes to the log about sinks.
+const SINK: &str = "(sink)";
 
 /// What a loop needs to host a version.
 pub(crate) struct Assignment {
@@ -36,6 +41,8 @@ pub(crate) struct Assignment {
     pub keys: Keys,
     pub counters: Arc<Counters>,
     pub journal: Journal,
+    pub accesses: Accesses,
+    pub tracer: Option<Tracer>,
     /// It starts as the pools are to.
     pub health: watch::Sender<Health>,
 }
@@ -45,6 +52,9 @@ pub(crate) struct Assignment {
 pub(crate) struct Deployment {
     plan: Arc<Plan>,
     admission: Admission,
+    counters: Arc<Counters>,
+    tracer: Option<Tracer>,
+    pub accesses: Accesses,
     /// The pump owns it, so that a request whose body is slow keeps no worker or lock alive.
     state: Weak<RefCell<State>>,
 }
@@ -55,10 +65,21 @@ impl Deployment {
         assignment: Assignment,
         share: &Share,
         exchange: &Exchange,
+        surroundings: Rc<Surroundings>,
         linger: Linger,
     ) -> Result<Self, String> {
-        let Assignment { site, version, identity, backend, keys, counters, journal, health } =
-            assignment;
+        let Assignment {
+            site,
+            version,
+            identity,
+            backend,
+            keys,
+            counters,
+            journal,
+            accesses,
+            tracer,
+            health,
+        } = assignment;
         let (plan, reserve, first) = (
             site.plan.clone(),
             site.postings.iter().any(|posting| posting.realtime),
@@ -82,7 +103,16 @@ impl Deployment {
         let broker = Broker::new(plan.clone(), share, keys);
         let id = identity.id;
         let relay = exchange.relay(identity, backend, &admission).map(Box::new);
+        let pen = journal.clone();
+        let sinks = Sinks::start(
+            plan.clone(),
+            &accesses,
+            surroundings,
+            Rc::new(move |text| pen.note(SINK, text)),
+        );
         let state = Rc::new(RefCell::new(State {
+            journal,
+            sinks,
             engine,
             broker,
             pools,
@@ -102,14 +132,14 @@ impl Deployment {
             plan: plan.clone(),
             admission: admission.clone(),
             signals,
-            counters,
-            journal,
+            counters: counters.clone(),
+            tracer: tracer.clone(),
             health,
             next_trim: None,
             emptied: None,
         };
         tokio::task::spawn_local(pump.run(state.clone(), linger));
-        Ok(Self { plan, admission, state: Rc::downgrade(&state) })
+        Ok(Self { plan, admission, counters, tracer, accesses, state: Rc::downgrade(&state) })
     }
 
     /// Says whether, once it retires, other nodes may still have runs of it.
@@ -124,6 +154,11 @@ impl Deployment {
             tokio::time::sleep(LAST_CALL).await;
             state.upgrade().into_iter().for_each(|state| state.borrow_mut().retire());
         }
+    }
+
+    fn caller(&self, run: RunId, event: &mut Event, way: Way) -> Caller {
+        let span = self.tracer.as_ref().and_then(|tracer| tracer.begin(event));
+        Caller { run, way, given: event.attributes.len(), span }
     }
 
     /// Unless it has retired.
@@ -155,9 +190,23 @@ impl Deployment {
         .await;
     }
 
-    pub fn resume(&self, handout: Handout, submission: Submission) {
-        let Handout { run, accepted, terms, event, receipt } = handout;
-        let caller = Caller { run, way: Way::Stored(receipt, event.attributes.len()) };
+    /// Sends a dead letter that is an output to the sink of that name.
+    pub fn redeliver(&self, sink: &[u8], Handout { event, receipt, .. }: Handout) {
+        let output = Stored { body: event.body.clone(), ..Stored::default() };
+        let Some(sent) = self.with_state(|state| state.sinks.redeliver(sink, event)) else {
+            return;
+        };
+        receipt.set_begun(true);
+        let state = self.state.clone();
+        tokio::task::spawn_local(async move {
+            receipt.finish(None, sent.await.map(|()| Some(output)));
+            state.upgrade().into_iter().for_each(|state| state.borrow_mut().wake());
+        });
+    }
+
+    pub fn resume(&self, handout: Handout, mut submission: Submission) {
+        let Handout { run, accepted, terms, receipt, .. } = handout;
+        let caller = self.caller(run, &mut submission.event, Way::Stored(receipt));
         let stored = (Timestamp::now().since(accepted), terms.delivery);
         self.with_state(|state| {
             state.engine.resume(Instant::now(), submission, stored, caller, &mut state.broker);
@@ -170,7 +219,7 @@ impl Deployment {
         if let Some(state) = self.state.upgrade() {
             let state = &mut *state.borrow_mut();
             for caller in state.engine.return_stored(&mut state.broker) {
-                let Way::Stored(receipt, _) = caller.way else { continue };
+                let Way::Stored(receipt) = caller.way else { continue };
                 receipt.set_begun(false);
             }
             state.wake();
@@ -202,13 +251,28 @@ impl Workflow for Deployment {
         self.with_state(make_room).unwrap_or(false)
     }
 
-    async fn submit(&self, run: RunId, submission: Submission) -> Outcome {
+    fn has_room(&self) -> bool {
+        self.with_state(|state| {
+            state.broker.waiting() < state.broker.room_for_stored() && !state.sinks.is_crowded()
+        }) == Some(true)
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    fn note(&self, author: &str, text: String) {
+        self.with_state(|state| state.journal.note(author, text));
+    }
+
+    async fn submit(&self, run: RunId, mut submission: Submission, until: Until) -> Outcome {
         let unavailable = |detail: &str| {
             Err(Failure { cause: Cause::Unavailable, stage: None, detail: detail.into() })
         };
         let (reply, result) = oneshot::channel();
         let submitted = self.with_state(|state| {
-            let (now, caller) = (Instant::now(), Caller { run, way: Way::Reply(reply) });
+            let (now, caller) =
+                (Instant::now(), self.caller(run, &mut submission.event, Way::Reply(reply, until)));
             let ticket = state.engine.submit(now, submission, caller, &mut state.broker);
             state.refusing = ticket.is_err();
             ticket.inspect(|_| {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use tactus_adapters::{Wiring, offer, routes};
+use tactus_bond::Traffic;
 use tactus_engine::Engine;
 use tactus_link::{Arrival, Berth, Landing};
 use tactus_model::{Member, Offer};
@@ -90,6 +91,11 @@ impl Exchange {
     /// The peers that are up though a channel to them is down, each with that channel's place.
     pub fn failures(&self) -> Vec<(SocketAddr, usize)> {
         self.port.borrow().iter().flat_map(|port| port.bond().failures()).collect()
+    }
+
+    /// What has crossed each channel.
+    pub fn traffic(&self) -> Vec<Traffic> {
+        self.port.borrow().iter().flat_map(|port| port.bond().traffic()).collect()
     }
 
     /// Lets no retired version wait for other nodes any longer.

@@ -7,20 +7,18 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use tactus_engine::Submission;
-use tactus_model::{Failure, Member, Problem, attributes, show_size};
-use tactus_mom::backend::{Backend, Handout, Stored, Subscription};
-use tactus_mom::{Admission, Event, Key};
+use tactus_model::{Member, Problem, attributes, show_size};
+use tactus_mom::Key;
+use tactus_mom::backend::{Backend, Handout, Subscription};
 use tactus_trigger::{Versions, Workflow};
 use tokio::sync::watch;
-use tokio::task::yield_now;
+
 use tokio::time::sleep;
 
 use crate::deployment::Deployment;
 
 /// How long to wait for bytes of the arena.
 const PAUSE: Duration = Duration::from_millis(5);
-/// How much of a body to copy before the loop serves something else.
-const CHUNK: usize = 256 << 10;
 
 /// Feeds `versions` while the node called `node` is not draining, until the backend closes.
 pub(crate) fn feed_unless_draining(
@@ -93,6 +91,11 @@ impl Drop for Feeder {
 }
 
 async fn feed(version: &Deployment, handout: Handout, key: Option<Key>) {
+    if let Some(sink) =
+        attributes::get(&handout.event.attributes.clone(), attributes::SINK.as_bytes())
+    {
+        return version.redeliver(sink, handout);
+    }
     let limit = version.plan().max_body.min(version.admission().class_bytes());
     if handout.event.body.len() > limit {
         let detail = format!(
@@ -104,21 +107,10 @@ async fn feed(version: &Deployment, handout: Handout, key: Option<Key>) {
             .finish(None, Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)));
     }
     let event = loop {
-        match fill(version.admission(), &handout.event).await {
+        match version.admission().take(&handout.event.attributes, &handout.event.body).await {
             Ok(event) => break event,
             Err(_) => sleep(PAUSE).await,
         }
     };
     version.resume(handout, Submission { event, deadline: None, key });
-}
-
-async fn fill(admission: &Admission, stored: &Stored) -> Result<Event, Failure> {
-    let mut draft = admission.draft(stored.body.len())?;
-    for (index, chunk) in stored.body.chunks(CHUNK).enumerate() {
-        if index > 0 {
-            yield_now().await;
-        }
-        draft.append(chunk)?;
-    }
-    Ok(Event::new(admission.attach(&stored.attributes)?, draft.finish(), false))
 }

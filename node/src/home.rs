@@ -47,7 +47,7 @@ impl Home {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let lock = self.0.join("tactus.lock");
         // The node replaces these as it likes, so they must never have been anyone else's.
-        if let Some(name) = ["run", "url", "artifacts", "cache", "secrets"]
+        if let Some(name) = ["run", "url", "artifacts", "cache", "packages", "secrets"]
             .iter()
             .find(|name| !lock.exists() && self.0.join(name).exists())
         {
@@ -69,6 +69,7 @@ impl Home {
             self.artifacts(),
             self.secrets(),
             self.cache(""),
+            self.packages(""),
             self.state(""),
             self.lock(""),
         ] {
@@ -107,6 +108,11 @@ impl Home {
     /// A workflow's compiled WASM.
     pub(crate) fn cache(&self, workflow: &str) -> PathBuf {
         self.0.join("cache").join(workflow)
+    }
+
+    /// A workflow's Python packages.
+    pub(crate) fn packages(&self, workflow: &str) -> PathBuf {
+        self.0.join("packages").join(workflow)
     }
 
     /// A workflow's `$TACTUS_STATE`.

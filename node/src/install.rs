@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use tactus_connect::Accesses;
 use tactus_controller::{Artifacts, Deployed, Vault};
 use tactus_host::{Host, Schedule};
 use tactus_model::{Digest, Function, Grants, Plan, Requirement, Secrets, Stage, StageId};
@@ -28,8 +29,10 @@ use crate::deployment::Assignment;
 use crate::home::Home;
 use crate::journal::{Journal, Pen, SharedLog};
 use crate::node::Config;
+use crate::packages::InUse;
 use crate::remove::remove_tree;
 use crate::roster::Roster;
+use crate::traces::Tracer;
 use crate::unpack;
 
 pub(crate) struct Installer {
@@ -38,9 +41,11 @@ pub(crate) struct Installer {
     launcher: Launcher,
     warden: Warden,
     backends: Backends,
+    packages: InUse,
     host: Host,
     pub walls: Walls,
     node_file: Option<PathBuf>,
+    tracer: Option<Tracer>,
     installs: AtomicU64,
     /// Each install holds a receiver until its workers and its folder are gone.
     alive: watch::Sender<()>,
@@ -83,6 +88,7 @@ impl Installer {
         launcher: Launcher,
         host: Host,
         walls: Walls,
+        tracer: Option<Tracer>,
     ) -> io::Result<Self> {
         Ok(Self {
             home: config.home.clone(),
@@ -90,9 +96,11 @@ impl Installer {
             launcher,
             warden: Warden::start()?,
             backends: Backends::default(),
+            packages: InUse::default(),
             host,
             walls,
             node_file: config.node_file.clone(),
+            tracer,
             installs: AtomicU64::new(0),
             alive: watch::Sender::new(()),
         })
@@ -160,7 +168,9 @@ impl Installer {
             secrets: setting.secrets.clone(),
         });
         let (written, gone) = watch::channel(());
-        let (leftover, held) = (folder.clone(), (self.alive.subscribe(), class.the_loop.clone()));
+        let packages = self.packages.claim(deployed, &hosted, &self.home.packages(&plan.name));
+        let (leftover, held) =
+            (folder.clone(), (self.alive.subscribe(), class.the_loop.clone(), packages.clone()));
         tokio::spawn(async move {
             write.await;
             drop(written);
@@ -176,17 +186,26 @@ impl Installer {
             (self.artifacts.clone(), folder.join("files"), plan.clone());
         let confinement =
             self.confinement(&plan, roster, code.values().chain([&files]).cloned().collect());
+        let (its_hosted, secrets) = (hosted.clone(), setting.secrets.clone());
         let unpacked = spawn_blocking(move || {
-            [&confinement.state, &confinement.cache]
+            [&confinement.state, &confinement.cache, &confinement.packages]
                 .into_iter()
                 .try_for_each(fs::create_dir_all)?;
             let layout = unpack::unpack(&version.bundle, &artifacts, &files)?;
-            let sandboxes = confinement.sandboxes(&its_plan, &layout.working_folder())?;
-            anyhow::Ok((layout, sandboxes, File::create(lock)?))
+            let sandboxes = confinement.sandboxes(&its_plan, &layout, &its_hosted)?;
+            let locate = |path: &str| {
+                version
+                    .bundle
+                    .file(path)
+                    .map(|file| artifacts.path(&file.digest))
+                    .unwrap_or_default()
+            };
+            let accesses =
+                Accesses::new(&its_plan, &secrets, locate).map_err(anyhow::Error::msg)?;
+            anyhow::Ok((layout, sandboxes, accesses, File::create(lock)?))
         });
         let unpacked = unpacked.await.unwrap_or_else(|error| Err(error.into()));
-        let (layout, (sandboxes, compiler), lock) =
-            unpacked.map_err(|error| format!("{error:#}"))?;
+        let (layout, sandboxes, accesses, lock) = unpacked.map_err(|error| format!("{error:#}"))?;
         let (listener, warm) = (journal.clone(), plan.warm.unwrap_or(class.is_realtime().into()));
         let site = Arc::new(Site {
             plan: plan.clone(),
@@ -196,7 +215,8 @@ impl Installer {
             state,
             postings,
             hosted,
-            sandboxes,
+            packages: (*packages).clone(),
+            sandboxes: sandboxes.segments,
             secrets: setting.secrets.clone(),
             search: search_path(),
             warm,
@@ -207,14 +227,18 @@ impl Installer {
             note: journal.for_warden(),
             listen: Box::new(move |output| listener.listen(output)),
         });
-        site.compile(&cache, compiler).await?;
+        site.install_packages(sandboxes.installer).await?;
+        site.compile(&cache, sandboxes.compiler).await?;
         // A link of its own, as a version that retires may still start workers after its cache has gone.
         let linked = cache.values().zip(site.code.values()).try_for_each(|(from, to)| {
             fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))
         });
         linked.map_err(|error| format!("cannot use the compiled WASM: {error}"))?;
 
-        let counters = Arc::new(Counters::new(plan.segments.len(), plan.stages.len()));
+        let counters = Arc::new(Counters {
+            has_histograms: roster.file.telemetry.histograms,
+            ..Counters::new(plan.segments.len(), plan.stages.len())
+        });
         let starts = warm > 0 || trial == Trial::Run;
         let (tell, health) =
             watch::channel(if starts { Health::Starting } else { Health::Serving });
@@ -229,6 +253,8 @@ impl Installer {
                 keys,
                 counters: counters.clone(),
                 journal,
+                accesses,
+                tracer: self.tracer.clone(),
                 health: tell,
             },
         );
@@ -244,8 +270,10 @@ impl Installer {
         })
     }
 
-    /// Deletes the compiled code of the modules that are no longer stored.
+    /// Deletes the compiled code of the modules that are no longer stored, and the packages that no
+    /// version is using.
     pub fn prune_cache(&self) {
+        self.packages.prune(&self.home.packages(""));
         for entry in
             WalkDir::new(self.home.cache("")).min_depth(2).max_depth(2).into_iter().flatten()
         {
@@ -275,6 +303,7 @@ impl Installer {
             own,
             state: self.home.state(&plan.name),
             cache: self.home.cache(&plan.name),
+            packages: self.home.packages(&plan.name),
             memory: self.host.memory / 2,
         }
     }

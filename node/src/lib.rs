@@ -13,11 +13,14 @@ mod hints;
 mod home;
 mod install;
 mod journal;
+mod metrics;
 mod node;
+mod packages;
 mod pump;
 mod reconciler;
 mod remove;
 mod roster;
+mod traces;
 mod unpack;
 mod vigil;
 

@@ -25,19 +25,22 @@ use tactus_jetstream::{Both, JetStream};
 use tactus_model::{BEST_EFFORT, NodeFile, Problem, Role, STRICT};
 use tactus_mom::backend::Backend;
 use tactus_pool::Launcher;
+use tactus_topics::Topics;
 use tactus_trigger::http::{Certificate, Door, Mailbox};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
+use crate::backends::realm;
 use crate::class_loop::Commons;
 use crate::confinement::probe_walls;
 use crate::home::Home;
 use crate::install::Installer;
 use crate::reconciler::{Books, Reconciler};
 use crate::roster::{CONTROL_CONNECTIONS, Roster, bind, read_key, read_node_file};
-use crate::vigil;
+use crate::traces::Tracer;
+use crate::{metrics, vigil};
 
 /// Beyond the longest timeout, how long a drain waits for clients to take their replies.
 const DRAIN_GRACE: Duration = Duration::from_secs(5);
@@ -90,6 +93,9 @@ pub(crate) fn check_reload(old: &NodeFile, new: &NodeFile) -> Result<()> {
         ("[cluster]", old.cluster != new.cluster),
         ("[[channel]]", old.channels != new.channels),
         ("[backend]", old.backends != new.backends),
+        ("[topic]", old.topics != new.topics),
+        ("`socket`", old.socket != new.socket),
+        ("[telemetry]", old.telemetry != new.telemetry),
     ];
     let keys: Vec<_> = changes.iter().filter(|change| change.1).map(|change| change.0).collect();
     ensure!(
@@ -109,6 +115,9 @@ pub struct Node {
     jetstream: Option<Arc<JetStream>>,
     helpers: JoinHandle<io::Result<Infallible>>,
     api: JoinHandle<()>,
+    /// Where programs on this host attach.
+    local: JoinHandle<()>,
+    exporter: Option<JoinHandle<()>>,
     stop_api: oneshot::Sender<()>,
     _lock: File,
 }
@@ -138,7 +147,20 @@ impl Node {
             None => disk.clone(),
         };
         let (members, tallies) = Default::default();
-        let commons = Commons { backend, certificate: Certificate::default(), members, tallies };
+        let (realm, topics, (tracer, exporter)) =
+            (realm(&file, &home)?, Topics::new(file.topics.clone()), Tracer::start(&file)?.unzip());
+        let commons = Commons {
+            backend,
+            certificate: Certificate::default(),
+            members,
+            tallies,
+            realm,
+            topics,
+            tracer,
+        };
+        let socket = file.socket.clone().unwrap_or(home.path().join(tactus_attach::SOCKET));
+        let local = tactus_local::Door::open(&socket)
+            .with_context(|| format!("cannot listen on {}", socket.display()))?;
         let (roster, listeners) = Roster::default().successor(file, &host, &commons).await?;
         roster.put_in_force().await?;
         let (control, address) = bind(config.control, "--control")?;
@@ -147,7 +169,14 @@ impl Node {
 
         let walls = probe_walls()?;
         let (launcher, helpers) = Launcher::new(&host)?;
-        let installer = Installer::new(&config, artifacts.clone(), launcher, host.clone(), walls)?;
+        let installer = Installer::new(
+            &config,
+            artifacts.clone(),
+            launcher,
+            host.clone(),
+            walls,
+            commons.tracer.clone(),
+        )?;
         let roster = Arc::new(roster);
         let books = Mutex::new(Books { roster: roster.clone(), ..Books::default() });
         let reconciler = Arc::new(Reconciler {
@@ -159,7 +188,8 @@ impl Node {
             books,
         });
         let replica = Replica::new(catalogue, artifacts, vault, reconciler.clone());
-        let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone());
+        let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone())
+            .merge(metrics::route(reconciler.clone()));
         let (helpers, router, membership) = match cluster {
             Some((nats, key)) => {
                 // First, so that a node that is refused has started no process.
@@ -189,8 +219,21 @@ impl Node {
         };
         let (stop_api, stopped) = oneshot::channel();
         let api = spawn_local(door.serve(TowerToHyperService::new(router), stopped));
+        let node = reconciler.clone();
+        let local = spawn_local(local.serve(move |visitor| node.admit(visitor)));
         home.announce(&reconciler.control_url)?;
-        Ok(Self { reconciler, membership, disk, jetstream, helpers, api, stop_api, _lock: lock })
+        Ok(Self {
+            reconciler,
+            membership,
+            disk,
+            jetstream,
+            helpers,
+            api,
+            local,
+            exporter,
+            stop_api,
+            _lock: lock,
+        })
     }
 
     /// Waits until the node cannot go on, and says why.
@@ -207,14 +250,20 @@ impl Node {
     /// Takes no new request, answers those in progress, and lets the workers run their stop hooks.
     pub async fn drain(self) {
         drop(self.stop_api);
+        self.local.abort();
         let roster = self.reconciler.roster();
-        let closing: Vec<_> = roster.classes.values().map(|class| class.the_loop.close()).collect();
+        let closing: Vec<_> = roster
+            .classes
+            .values()
+            .map(|class| (class.the_loop.close(), class.the_loop.stop_triggers()))
+            .collect();
         if let Some(membership) = &self.membership {
             membership.begin_to_leave().await;
         }
         let drained = async {
-            for closed in closing {
+            for (closed, stopped) in closing {
                 closed.await;
+                stopped.await;
             }
             let _ = self.api.await;
             while self.membership.is_some() && self.reconciler.load() > 0 {
@@ -230,6 +279,14 @@ impl Node {
         let _ = timeout(limit + DRAIN_GRACE, self.reconciler.retire_all()).await;
         for class in roster.classes.values() {
             class.the_loop.hang_up().await;
+        }
+        if let Some((tracer, exporter)) = self.reconciler.commons.tracer.as_ref().zip(self.exporter)
+        {
+            let _ = timeout(DRAIN_GRACE, async {
+                tracer.close().await;
+                exporter.await
+            })
+            .await;
         }
         if let Some(jetstream) = self.jetstream {
             jetstream.close().await;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use tactus_connect::Sinks;
 use tactus_engine::{Engine, Finished};
 use tactus_host::Linger;
 use tactus_model::{Cause, Failure, Plan};
@@ -20,6 +21,7 @@ use tokio::time::sleep_until;
 
 use crate::caller::{Caller, Way};
 use crate::journal::Journal;
+use crate::traces::Tracer;
 
 /// How long the arena keeps pages that no run needs.
 const TRIM_EVERY: Duration = Duration::from_secs(1);
@@ -39,6 +41,8 @@ pub(crate) struct State {
     pub engine: Engine<Caller>,
     pub broker: Broker,
     pub pools: Pools,
+    pub sinks: Sinks,
+    pub journal: Journal,
     /// In a cluster, or with a backend.
     pub relay: Option<Box<Relay>>,
     /// Whether, once retired, it should wait for other nodes that still have runs of it.
@@ -70,10 +74,10 @@ impl State {
     /// also soon be a worker for it.
     pub fn has_room_for_stored(&self, admission: &Admission, may_wait: bool) -> bool {
         let stored = self.engine.stored();
-        stored == 0
-            || stored < MAX_STORED
-                && admission.is_half_empty()
-                && (may_wait || self.broker.room_for_stored() > 0)
+        let has_room = stored < MAX_STORED
+            && admission.is_half_empty()
+            && (may_wait || self.broker.room_for_stored() > 0);
+        (stored == 0 || has_room) && !self.sinks.is_crowded()
     }
 
     pub fn retire(&mut self) {
@@ -97,7 +101,7 @@ pub(crate) struct Pump {
     pub admission: Admission,
     pub signals: Signals,
     pub counters: Arc<Counters>,
-    pub journal: Journal,
+    pub tracer: Option<Tracer>,
     pub health: watch::Sender<Health>,
     pub next_trim: Option<Instant>,
     /// When it had retired, and had no run or worker left.
@@ -172,7 +176,7 @@ impl Pump {
         state: &mut State,
         shared: &Weak<RefCell<State>>,
     ) -> Option<Instant> {
-        let State { engine, broker, pools, relay, reports, retired, .. } = state;
+        let State { engine, broker, pools, relay, reports, retired, sinks, journal, .. } = state;
         let mut turn = Turn { now, broker, reports, next: None };
         pools.collect(&mut self.signals, &mut turn);
         let follow = |id, caller: &Caller, milestone| follow(id, caller, milestone, shared);
@@ -186,7 +190,7 @@ impl Pump {
                 let stopped = pools.stop(ticket, stage, how, &mut turn);
                 stopped.or_else(|| relay.as_mut()?.stop(ticket, how, now))
             });
-            engine.finished().for_each(|run| self.answer(run));
+            engine.finished().for_each(|run| self.answer(run, sinks, journal, shared));
             if let Some(relay) = relay {
                 relay.see_off(engine, pools, &mut turn);
                 relay.place(*retired, pools, &mut turn);
@@ -219,15 +223,45 @@ impl Pump {
         next
     }
 
-    fn answer(&self, Finished { caller, result }: Finished<Caller>) {
+    fn answer(
+        &self,
+        finished: Finished<Caller>,
+        sinks: &Sinks,
+        journal: &Journal,
+        state: &Weak<RefCell<State>>,
+    ) {
+        let Finished { mut caller, mut result, stage } = finished;
         // Refusals come in floods, and are only counted.
         if let Err(Failure { cause, stage, detail }) = &result
             && !matches!(cause, Cause::Busy { .. })
         {
             let stage = &self.plan.stages[stage.unwrap_or(0)].name;
-            self.journal.note(stage, format!("run {} failed: {detail}", caller.run));
+            journal.note(stage, format!("run {} failed: {detail}", caller.run));
         }
-        caller.answer(result, &self.plan, self.version);
+        if let Some((tracer, span)) = self.tracer.as_ref().zip(caller.span.take()) {
+            tracer.end(*span, (&self.plan, self.version), caller.run, &result);
+        }
+        let output = result.as_mut().ok().and_then(Option::as_mut);
+        let Some(delivery) =
+            output.and_then(|output| sinks.deliver(caller.run, stage, output, caller.given))
+        else {
+            return caller.answer(result, &self.plan, self.version);
+        };
+        let (plan, version, counters, state) =
+            (self.plan.clone(), self.version, self.counters.clone(), state.clone());
+        let mut answer = Some((caller, result));
+        answer
+            .take_if(|(caller, _)| !caller.waits_for_sinks())
+            .into_iter()
+            .for_each(|(caller, result)| caller.answer(result, &plan, version));
+        tokio::task::spawn_local(async move {
+            let [delivered, undelivered] = delivery.await;
+            counters.delivered.add(delivered);
+            counters.undelivered.add(undelivered);
+            answer.into_iter().for_each(|(caller, result)| caller.answer(result, &plan, version));
+            // Its feeder may have been waiting for the sinks.
+            state.upgrade().into_iter().for_each(|state| state.borrow_mut().wake());
+        });
     }
 
     /// An idle version sets no timer at all, once its arena has given back what it can.
@@ -243,6 +277,7 @@ impl Pump {
         for (gauge, size) in self.counters.workers.iter().zip(pools.sizes()) {
             gauge.set(size as u64);
         }
+        self.counters.starts.set(pools.starts());
         self.counters.cpu.set(pools.cpu_time().as_nanos() as u64);
         self.counters.held.set(self.admission.arena().used() as u64);
         if let Some(health) = pools.new_health() {
@@ -253,7 +288,7 @@ impl Pump {
 
 /// Tells the backend how far a stored run has come.
 fn follow(id: u64, caller: &Caller, milestone: Milestone, state: &Weak<RefCell<State>>) {
-    let Way::Stored(receipt, _) = &caller.way else { return };
+    let Way::Stored(receipt) = &caller.way else { return };
     match milestone {
         Milestone::Handed | Milestone::Away => return receipt.set_begun(true),
         Milestone::Back(_) => return,

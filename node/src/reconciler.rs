@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use tactus_attach::Purpose;
 use tactus_controller::{Deployed, Release, Status, wire};
 use tactus_host::Host;
-use tactus_model::{Member, Plan, Role};
+use tactus_local::Visitor;
+use tactus_model::{Member, Plan, Problem, Role};
 use tactus_mom::Keys;
 use tactus_telemetry::{Counters, Line};
 use tokio::time::timeout;
@@ -228,6 +230,30 @@ impl tactus_controller::Node for Reconciler {
 impl Reconciler {
     pub fn roster(&self) -> Arc<Roster> {
         self.books().roster.clone()
+    }
+
+    /// The versions that get events.
+    pub fn installed(&self) -> Vec<Arc<Installed>> {
+        self.books().workflows.values().flat_map(Entry::installed).cloned().collect()
+    }
+
+    /// Hands a program on this host to the loop that has what it asks for.
+    pub fn admit(&self, visitor: Visitor) {
+        let (roster, name) = (self.roster(), &visitor.hello.name);
+        if visitor.hello.purpose != Purpose::Invoke {
+            return roster.classes[self.commons.topics.class_of(name)].the_loop.attach(visitor);
+        }
+        match self.serving(name).map(|serving| serving.stable) {
+            _ if !roster.file.roles.contains(&Role::Trigger) => {
+                visitor.refuse(421, "this node lacks the role `trigger`".into());
+            }
+            Some(Ok(installed)) => installed.owner.attach(visitor),
+            Some(Err(why)) => visitor.refuse(503, why),
+            None => {
+                let Problem { status, detail, .. } = Problem::no_workflow(name);
+                visitor.refuse(status, detail);
+            }
+        }
     }
 
     /// Returns those that it had.

@@ -178,7 +178,7 @@ async fn read(
             tokio::time::sleep(PAUSE).await;
             continue;
         };
-        for Handed { event, ack } in events {
+        for Handed { event, ack, .. } in events {
             seats.taken.update(|taken| taken + 1);
             let held = Held { carrier: carrier.clone(), ack, _seat: Seat(seats.clone()) };
             Mail::open(event, Payload::default(), Source::Backend(held))

@@ -1,5 +1,4 @@
 //! The real binary, over real sockets, as a user drives it.
-#![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the failure")]
 
 mod api;
 mod classes;

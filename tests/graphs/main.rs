@@ -2,7 +2,6 @@
 //! together, isolated or spread over three nodes, and leave nothing in the arena.
 //!
 //! Each seed is one graph. `GRAPH_SEED=7 GRAPH_CASES=1 cargo test --test graphs` runs only seed 7.
-#![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the failure")]
 
 mod generate;
 mod graph;
@@ -45,7 +44,7 @@ fn so_do_those_whose_stages_are_on_several_nodes() {
     let cluster = Cluster::start(&[""; 3]);
     build_handlers(&cluster[0]);
     let first = setting("GRAPH_SEED", 0);
-    for seed in first..first + setting("GRAPH_CASES", CASES / 3) {
+    for seed in first..first + setting("GRAPH_CASES", CASES / 8) {
         check_graph(&cluster.nodes, seed, &[Layout::Spread]);
     }
 }

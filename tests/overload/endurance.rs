@@ -11,13 +11,18 @@ use ureq::Agent;
 use crate::harness::{Kind, Node, doing, eventually, probe};
 use crate::{machine, under};
 
+/// `make soak` does all of `full`, and `make test` a fifth.
+fn scaled(full: usize) -> usize {
+    if std::env::var_os("SOAK").is_some() { full } else { full / 5 }
+}
+
 /// It keeps its connection, as so many requests would use up the ports.
 fn agent() -> Agent {
     Agent::config_builder().proxy(None).build().new_agent()
 }
 
 #[test]
-fn a_hundred_redeploys_under_full_load_fail_no_request() {
+fn redeploys_under_full_load_fail_no_request() {
     let _machine = machine();
     let (node, answered, stored) = (Node::start(), AtomicUsize::new(0), AtomicUsize::new(0));
     let deploy = |n: usize| {
@@ -51,7 +56,7 @@ fn a_hundred_redeploys_under_full_load_fail_no_request() {
         }
     };
     under(16, call, || {
-        for n in 1..=100 {
+        for n in 1..=scaled(100) {
             deploy(n);
             let before = answered.load(Relaxed);
             eventually("the version serves", || answered.load(Relaxed) > before + 50);
@@ -63,9 +68,8 @@ fn a_hundred_redeploys_under_full_load_fail_no_request() {
 }
 
 #[test]
-fn fifty_crashes_lose_none_of_a_hundred_thousand_async_runs() {
-    const RUNS: usize = 100_000;
-    const CRASHES: usize = 50;
+fn crashes_lose_no_async_run() {
+    let (total, crashes) = (scaled(100_000), scaled(50));
     let _machine = machine();
     let mut node = Node::with("", &[&probe(Kind::Dlf), &(probe(Kind::Dlf) + "\nisolate = true")]);
     let (listen, next, allowed) =
@@ -86,7 +90,9 @@ fn fifty_crashes_lose_none_of_a_hundred_thousand_async_runs() {
     };
     let caller = || {
         let (agent, mut runs) = (agent(), Vec::<(usize, String, Option<Value>)>::new());
-        while let n @ ..RUNS = next.fetch_add(1, Relaxed) {
+        while let n = next.fetch_add(1, Relaxed)
+            && n < total
+        {
             eventually("the crashes keep up", || n < allowed.load(Relaxed));
             runs.push((n, offer(&agent, n), None));
             // A result that has been seen must never change.
@@ -99,9 +105,9 @@ fn fifty_crashes_lose_none_of_a_hundred_thousand_async_runs() {
     };
     let runs = thread::scope(|scope| {
         let callers = [(); 64].map(|()| scope.spawn(caller));
-        for crash in 1..=CRASHES {
-            allowed.store((crash + 1) * RUNS / (CRASHES + 1), Relaxed);
-            eventually("the runs come", || next.load(Relaxed) >= crash * RUNS / (CRASHES + 1));
+        for crash in 1..=crashes {
+            allowed.store((crash + 1) * total / (crashes + 1), Relaxed);
+            eventually("the runs come", || next.load(Relaxed) >= crash * total / (crashes + 1));
             node.crash();
             listen.write().unwrap().clone_from(&node.listen);
         }
@@ -109,7 +115,7 @@ fn fifty_crashes_lose_none_of_a_hundred_thousand_async_runs() {
     });
 
     eventually("the runs end", || node.stored()[0] == 0);
-    assert_eq!(node.stored(), [0, RUNS as u64, 0]);
+    assert_eq!(node.stored(), [0, total as u64, 0]);
     assert!(runs.iter().flatten().any(|(.., seen)| seen.is_some()));
     thread::scope(|scope| {
         for runs in &runs {

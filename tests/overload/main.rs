@@ -1,5 +1,4 @@
 //! Tests that take all the machine, and so run one at a time and apart from the others.
-#![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the failure")]
 
 mod endurance;
 #[path = "../harness/mod.rs"]

@@ -1,6 +1,5 @@
 //! The promises of `docs/security.md`, each on every kind of host that a node may find itself on.
 //! `make test` runs them on this machine's kernel, and again on Debian's.
-#![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the failure")]
 
 mod confinement;
 mod doors;

@@ -7,10 +7,11 @@ use std::{fmt, io};
 
 use rustix::process::{Pid, getpid};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How the kernel schedules a thread.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "policy", rename_all = "lowercase")]
 #[expect(missing_docs, reason = "the fields are the kernel's, as in sched(7)")]
 pub enum Policy {
@@ -151,7 +152,7 @@ impl fmt::Display for Policy {
 }
 
 /// A policy, and the cores on which it runs.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Schedule {
     /// How.
     #[serde(flatten)]

@@ -4,7 +4,7 @@
 //! where it lies, nothing that a handler was given ever moves, and what the stages set is
 //! simply all that follows the trigger's entries.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 
@@ -25,9 +25,14 @@ pub const KEY: &str = "key";
 pub const CONTENT_TYPE: &str = "content-type";
 /// The media type of a join's input, and of what `each` collects.
 pub const JSON: &str = "application/json";
+/// The W3C trace context.
+pub const TRACE_PARENT: &str = "traceparent";
+/// In a dead letter that is an output, the sink that did not take it.
+pub const SINK: &str = "tactus.sink";
 /// Why a stage failed.
 pub const ERROR: &str = "error";
-/// In a timed run, one entry for each stage: its id, a space, and its time in nanoseconds.
+/// In a timed run, one entry for each stage: its id, its time, and the Unix time of its end, in
+/// nanoseconds and with spaces between.
 pub const TIMING: &str = "tactus.timing";
 
 /// Whether to add a [`TIMING`] entry. A long loop stops being timed before it runs out of room.
@@ -35,9 +40,10 @@ pub fn may_time(encoded: &[u8]) -> bool {
     encoded.len() < MAX_SIZE / 2
 }
 
-/// The value of a [`TIMING`] entry.
+/// The value of a [`TIMING`] entry, for a stage that has just ended.
 pub fn timing(stage: StageId, time: Duration) -> String {
-    format!("{stage} {}", time.as_nanos())
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    format!("{stage} {} {}", time.as_nanos() as u64, now.as_nanos() as u64)
 }
 
 /// Whether a function may set `key`. The characters are those of an HTTP header's name.
@@ -98,6 +104,17 @@ pub fn push(encoded: &mut Vec<u8>, key: &[u8], value: &[u8]) {
     }
 }
 
+/// Appends an entry from outside, unless no function could have set it. Other bytes than text are replaced.
+pub fn push_foreign(encoded: &mut Vec<u8>, key: &str, value: &[u8]) {
+    if is_key(key.as_bytes()) && encoded.len() + key.len() + value.len() < MAX_SIZE / 2 {
+        push(
+            encoded,
+            key.as_bytes(),
+            String::from_utf8_lossy(value).replace('\0', "\u{fffd}").as_bytes(),
+        );
+    }
+}
+
 /// The entries, oldest first. Any bytes are safe to read: an unfinished entry is no entry.
 pub fn entries(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let mut rest = encoded;
@@ -119,11 +136,16 @@ pub fn get<'a>(encoded: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
     entries(encoded).filter(|(name, _)| *name == key).last().map(|(_, value)| value)
 }
 
-/// The stages that a timed run has been through, with their times.
-pub fn timings(encoded: &[u8]) -> impl Iterator<Item = (StageId, Duration)> {
+/// The stages that a timed run has been through, with their times and the Unix times of their ends.
+pub fn timings(encoded: &[u8]) -> impl Iterator<Item = (StageId, Duration, Duration)> {
     entries(encoded).filter(|(key, _)| *key == TIMING.as_bytes()).filter_map(|(_, value)| {
-        let (stage, nanoseconds) = str::from_utf8(value).ok()?.split_once(' ')?;
-        Some((stage.parse().ok()?, Duration::from_nanos(nanoseconds.parse().ok()?)))
+        let mut numbers =
+            str::from_utf8(value).ok()?.split(' ').map_while(|word| word.parse::<u64>().ok());
+        Some((
+            numbers.next()? as StageId,
+            Duration::from_nanos(numbers.next()?),
+            Duration::from_nanos(numbers.next()?),
+        ))
     })
 }
 

@@ -5,13 +5,14 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The most `..` that a path may start with.
 const MAX_DEPTH: usize = 32;
 
 /// The SHA-256 of a file, in lower-case hex.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Digest(String);
 
@@ -37,7 +38,7 @@ impl fmt::Display for Digest {
 }
 
 /// One uploaded file.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct BundledFile {
     /// Its content.
     pub digest: Digest,
@@ -47,7 +48,7 @@ pub struct BundledFile {
 }
 
 /// A workflow file with the files that it names.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Bundle {
     /// The text of the workflow file.
     pub source: String,
@@ -113,6 +114,16 @@ impl Layout {
             depth = depth.max(climb(path));
         }
         Ok(Self { root, depth })
+    }
+
+    /// The same files under another root.
+    pub fn moved_to(&self, root: PathBuf) -> Self {
+        Self { root, depth: self.depth }
+    }
+
+    /// The folder that holds them all.
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     /// The working folder of every stage.

@@ -6,19 +6,20 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use crate::class::{BEST_EFFORT, Classes, STRICT};
 use crate::file::Words;
 use crate::gates::{Gates, GatesTable};
 use crate::mistake::Mistake;
 use crate::node_file::parse_address;
+use crate::spanned::Spanned;
 use crate::units::Time;
 use crate::validate::{count, is_name};
 
 /// A way to move events between nodes. A node's first channel in this order gives it its address.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Adapter {
     /// An ordinary socket.
@@ -86,7 +87,7 @@ pub struct ChannelSettings {
 }
 
 /// The ptp4l that keeps this host's time.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { grandmaster = true }")]
 pub struct Ptp {
     /// Its management socket.
@@ -113,7 +114,7 @@ impl ChannelSettings {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[channel]] table, in double brackets")]
 pub(crate) struct ChannelTable {
     adapter: Spanned<String>,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Version;
@@ -17,7 +18,9 @@ pub const NODE_LABEL: &str = "node";
 pub type Labels = BTreeMap<String, String>;
 
 /// A part that a node plays.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     /// It takes deploys and other changes.
@@ -42,7 +45,7 @@ impl fmt::Display for Role {
 }
 
 /// A node, as the others know it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     /// Unique in its cluster.
     pub name: String,
@@ -66,9 +69,17 @@ impl Member {
 
     /// Whether it is an invoker with all these labels.
     pub fn is_selected_by(&self, on: &Labels) -> bool {
+        self.roles.contains(&Role::Invoker) && self.has_labels(on)
+    }
+
+    /// Whether it may run a `[[trigger]]` that asks for these labels.
+    pub fn may_trigger(&self, on: &Labels) -> bool {
+        self.roles.contains(&Role::Trigger) && self.has_labels(on)
+    }
+
+    fn has_labels(&self, on: &Labels) -> bool {
         let label = |key: &str| (key == NODE_LABEL).then_some(&self.name).or(self.labels.get(key));
-        self.roles.contains(&Role::Invoker)
-            && on.iter().all(|(key, value)| label(key) == Some(value))
+        on.iter().all(|(key, value)| label(key) == Some(value))
     }
 
     /// Whether it runs a segment of `version`, whose plan is `plan`.

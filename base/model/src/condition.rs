@@ -1,4 +1,5 @@
-//! The `when` of a rule, in CEL. Only workers evaluate one: it may have to parse a large output.
+//! The `when` of a rule and the `key` of a trigger, in CEL. Only workers evaluate a rule: it may have
+//! to parse a large output.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +20,8 @@ use crate::units::show_size;
 
 const MAX_LENGTH: usize = 2048;
 const MAX_NESTING: u16 = 32;
-const VARIABLES: [&str; 2] = ["output", "attributes"];
+/// The most bytes of body that a key may read, as that is parsed on a loop.
+const MAX_KEYED_BODY: usize = 256 << 10;
 
 pub(crate) struct Compiler(Arc<Env>);
 
@@ -30,6 +32,12 @@ impl Compiler {
 
     /// The mistake has no place yet.
     pub fn compile(&self, source: &str) -> Result<cel::IdedExpr, Mistake> {
+        self.compile_over("output", source)
+    }
+
+    /// With `body` as the name of the JSON that it may read.
+    fn compile_over(&self, body: &str, source: &str) -> Result<cel::IdedExpr, Mistake> {
+        let variables = [body, "attributes"];
         let wrong = |cause: String, help: &str| Mistake::new(0..0, cause, help);
         if source.len() > MAX_LENGTH {
             let cause = format!("the condition is longer than {}", show_size(MAX_LENGTH));
@@ -45,11 +53,11 @@ impl Compiler {
         })?;
         let references = expression.references();
         let is_known =
-            |name: &&str| VARIABLES.contains(name) || self.0.types().find_type(name).is_some();
+            |name: &&str| variables.contains(name) || self.0.types().find_type(name).is_some();
         if let Some(name) = references.variables().into_iter().filter(|name| !is_known(name)).min()
         {
-            let help = Mistake::nearest(name, &VARIABLES).map_or(
-                format!("it can read `output` and `attributes`; write text in quotes, as '{name}'"),
+            let help = Mistake::nearest(name, &variables).map_or(
+                format!("it can read `{body}` and `attributes`; write text in quotes, as '{name}'"),
                 |nearest| format!("did you mean `{nearest}`?"),
             );
             return Err(wrong(format!("the condition reads `{name}`, which is unknown"), &help));
@@ -89,13 +97,7 @@ impl Conditions {
 
     /// The first rule that holds for a stage's output, or why there is none.
     pub fn choose(&self, output: &[u8], attributes: &[u8]) -> Result<usize, String> {
-        let scope = Scope {
-            output,
-            attributes,
-            keys: self.keys.as_deref(),
-            parsed: OnceLock::new(),
-            map: OnceLock::new(),
-        };
+        let scope = Scope::new(output, attributes, self.keys.as_deref());
         let mut context = Context::with_env(self.env.clone());
         context.set_variable_resolver(&scope);
         for (index, rule) in self.rules.iter().enumerate() {
@@ -110,6 +112,45 @@ impl Conditions {
             return Err(format!("cannot try the rule `{source}`: {why}"));
         }
         Err("no rule of `next` holds for the output".into())
+    }
+}
+
+/// The `key` of a trigger, ready to be worked out.
+pub struct KeyRule {
+    env: Arc<Env>,
+    expression: cel::IdedExpr,
+    reads_body: bool,
+}
+
+impl KeyRule {
+    /// The mistake has no place yet.
+    pub fn new(source: &str) -> Result<Self, Mistake> {
+        let compiler = Compiler::new();
+        let expression = compiler.compile_over("body", source)?;
+        let reads_body = expression.references().has_variable("body");
+        Ok(Self { env: compiler.0, expression, reads_body })
+    }
+
+    /// The key of a message, or why it has none.
+    pub fn of(&self, body: &[u8], attributes: &[u8]) -> Result<String, String> {
+        if self.reads_body && body.len() > MAX_KEYED_BODY {
+            return Err(format!(
+                "`key` reads the body, which is over {}",
+                show_size(MAX_KEYED_BODY)
+            ));
+        }
+        let (scope, mut context) =
+            (Scope::new(body, attributes, None), Context::with_env(self.env.clone()));
+        context.set_variable_resolver(&scope);
+        let why = match (Value::resolve(&self.expression, &context), scope.parsed.get()) {
+            (Ok(Value::String(text)), _) => return Ok(text.to_string()),
+            (Ok(Value::Int(number)), _) => return Ok(number.to_string()),
+            (Ok(Value::UInt(number)), _) => return Ok(number.to_string()),
+            (Ok(other), _) => format!("it gives a {}, not text or a whole number", other.type_of()),
+            (Err(_), Some(Err(why))) => format!("the body is not JSON: {why}"),
+            (Err(why), _) => why.to_string(),
+        };
+        Err(format!("cannot work out the `key`: {why}"))
     }
 }
 
@@ -150,11 +191,17 @@ struct Scope<'a> {
     map: OnceLock<CelMap<'a>>,
 }
 
+impl<'a> Scope<'a> {
+    fn new(output: &'a [u8], attributes: &'a [u8], keys: Option<&'a [String]>) -> Self {
+        Self { output, attributes, keys, parsed: OnceLock::new(), map: OnceLock::new() }
+    }
+}
+
 impl VariableResolver for Scope<'_> {
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
         let text = |bytes| CelString::from(String::from_utf8_lossy(bytes));
         match name {
-            "output" => {
+            "output" | "body" => {
                 let parsed = self
                     .parsed
                     .get_or_init(|| serde_json::from_slice(without_bom(self.output)).map(value));

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use crate::class::{BEST_EFFORT, Classes};
 use crate::mistake::Mistake;
+use crate::spanned::Spanned;
 use crate::units::{Time, show_time};
 use crate::validate::count;
 
@@ -80,7 +81,7 @@ impl Gates {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [channel.gates] table with `cycle` and `windows`")]
 pub(crate) struct GatesTable {
     cycle: Spanned<Time>,
@@ -90,7 +91,7 @@ pub(crate) struct GatesTable {
     windows: Spanned<Vec<WindowTable>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     expecting = r#"a table such as { class = "strict", length = "300us" }"#

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use toml::Spanned;
-
 use crate::condition::Compiler;
 use crate::file::{NextValue, RuleTable};
 use crate::mistake::Mistake;
 use crate::plan::{Next, Rule, Segment, Stage, StageId};
 use crate::segments::cut;
+use crate::spanned::Spanned;
 
 const MAX_BRANCHES: usize = 64;
 const MAX_RULES: usize = 1000;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Adapter;
 use crate::cluster::Member;
 
 /// One of a node's channels, as the others know it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Offer {
     /// How it moves events.
     pub adapter: Adapter,
@@ -20,7 +21,7 @@ pub struct Offer {
 }
 
 /// What a workflow asks of a channel.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { accelerated = true }")]
 pub struct Wish {
     /// That it goes around the kernel's network stack.
@@ -135,7 +136,7 @@ impl Wish {
 }
 
 /// The channel between two nodes, for people.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Choice {
     /// Its adapter, or the two.
     pub adapter: String,

@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tactus_host::{Policy, Schedule};
-use toml::Spanned;
 
 use crate::channel::{ChannelSettings, ChannelTable, channels};
 use crate::class::{BEST_EFFORT, Class, Classes, Limits, STRICT};
@@ -16,8 +16,10 @@ use crate::cluster::{Labels, NODE_LABEL, Role};
 use crate::file::Words;
 use crate::mistake::Mistake;
 use crate::servers::{BackendTable, ClusterSettings, ClusterTable, Via};
+use crate::spanned::Spanned;
+use crate::telemetry::{Telemetry, TelemetryTable};
 use crate::units::{Rate, Size, Time};
-use crate::validate::{count, labels, name, read_toml, size, time};
+use crate::validate::{count, labels, name, read_toml, size, time, topic_name};
 
 /// A checked node file. The default is a node with no file.
 #[derive(Debug, Clone)]
@@ -40,10 +42,40 @@ pub struct NodeFile {
     pub grants: BTreeMap<String, Grants>,
     /// With it, the ports speak TLS.
     pub tls: Option<Tls>,
+    /// Those that it describes. Any other has the default settings.
+    pub topics: BTreeMap<String, TopicSettings>,
+    /// Where programs on this host attach, if not in the state folder.
+    pub socket: Option<PathBuf>,
+    /// What it records.
+    pub telemetry: Telemetry,
 }
 
-/// What one workflow may reach beyond its sandbox. Each is an absolute path.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// A `[topic.NAME]` table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TopicSettings {
+    /// The class on whose loop it is.
+    pub class: String,
+    /// How many of its last events a new subscriber gets.
+    pub keep: usize,
+}
+
+impl Default for TopicSettings {
+    fn default() -> Self {
+        Self { class: BEST_EFFORT.into(), keep: 0 }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a [topic.NAME] table")]
+struct TopicTable {
+    /// The class on whose loop it is.
+    qos: Option<Spanned<String>>,
+    /// How many of its last events a new subscriber gets.
+    keep: Option<Spanned<i64>>,
+}
+
+/// What one workflow may reach beyond its sandbox. Paths are absolute.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Grants {
     /// Files and folders to read.
     pub read: Vec<PathBuf>,
@@ -51,10 +83,12 @@ pub struct Grants {
     pub write: Vec<PathBuf>,
     /// Devices, or folders of them.
     pub devices: Vec<PathBuf>,
+    /// The names of containers to enter.
+    pub containers: Vec<String>,
 }
 
 /// Two PEM files, from the node file's folder.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [tls] table with `cert` and `key`")]
 pub struct Tls {
     /// The certificate, and then those that vouch for it.
@@ -63,34 +97,53 @@ pub struct Tls {
     pub key: PathBuf,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [grant.WORKFLOW] table")]
 struct GrantTable {
     read: Option<Spanned<Words>>,
     write: Option<Spanned<Words>>,
     devices: Option<Spanned<Words>>,
+    containers: Option<Words>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Document {
+#[schemars(title = "A Tactus node")]
+pub(crate) struct Document {
+    /// Also the label `node`.
     name: Option<Spanned<String>>,
+    /// The parts that it plays in a cluster.
     roles: Option<Spanned<BTreeSet<Role>>>,
+    /// What `on` selects it by.
     #[serde(default)]
     labels: BTreeMap<Spanned<String>, Spanned<String>>,
+    /// How it finds the other nodes.
     cluster: Option<Spanned<ClusterTable>>,
+    /// How it reaches them.
     #[serde(default)]
     channel: Vec<Spanned<ChannelTable>>,
+    /// The servers that `via` can name.
     #[serde(default)]
     backend: BTreeMap<Spanned<String>, BackendTable>,
+    /// Classes beside `strict` and `best-effort`, and changes to those.
     #[serde(default)]
     class: BTreeMap<Spanned<String>, ClassTable>,
+    /// What each workflow may reach beyond its sandbox.
     #[serde(default)]
     grant: BTreeMap<Spanned<String>, GrantTable>,
+    /// With it, the ports speak TLS.
     tls: Option<Tls>,
+    /// Topics that differ from the default.
+    #[serde(default)]
+    topic: BTreeMap<Spanned<String>, TopicTable>,
+    /// Where programs on this host attach.
+    socket: Option<PathBuf>,
+    /// What it records beside its counters.
+    #[serde(default)]
+    telemetry: TelemetryTable,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [class.NAME] table")]
 struct ClassTable {
     policy: Option<Kind>,
@@ -107,7 +160,7 @@ struct ClassTable {
     bytes: Option<Spanned<Size>>,
 }
 
-#[derive(Deserialize, Clone, Copy, PartialEq)]
+#[derive(Deserialize, Clone, Copy, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Fifo,
@@ -178,10 +231,24 @@ impl NodeFile {
             classes.0.insert(key, class);
         }
         let mut grants = BTreeMap::new();
-        for (key, GrantTable { read, write, devices }) in document.grant {
+        for (key, GrantTable { read, write, devices, containers }) in document.grant {
             grants.insert(
                 name(key)?,
-                Grants { read: paths(read)?, write: paths(write)?, devices: paths(devices)? },
+                Grants {
+                    read: paths(read)?,
+                    write: paths(write)?,
+                    devices: paths(devices)?,
+                    containers: containers.map(|names| names.0).unwrap_or_default(),
+                },
+            );
+        }
+        let mut topics = BTreeMap::new();
+        for (key, TopicTable { qos, keep }) in document.topic {
+            qos.iter().try_for_each(|qos| classes.find(qos.get_ref(), qos.span()).map(drop))?;
+            let class = qos.map_or(BEST_EFFORT.into(), Spanned::into_inner);
+            topics.insert(
+                topic_name(key)?,
+                TopicSettings { class, keep: count(keep, "keep", 0..=1000)?.unwrap_or(0) },
             );
         }
         let backend = |(key, table): (_, BackendTable)| Ok((name(key)?, table.check()?));
@@ -196,6 +263,9 @@ impl NodeFile {
             classes,
             grants,
             tls: document.tls,
+            topics,
+            socket: document.socket,
+            telemetry: document.telemetry.check()?,
         })
     }
 
@@ -209,7 +279,7 @@ impl NodeFile {
             _ => None,
         });
         let plugins = self.channels.iter_mut().filter_map(|channel| channel.library.as_mut());
-        pems.chain(cluster).chain(backends.flatten()).chain(plugins)
+        pems.chain(cluster).chain(backends.flatten()).chain(plugins).chain(&mut self.socket)
     }
 }
 

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Labels;
+use crate::connectors::{Sink, Trigger};
 use crate::lanes::Wish;
 use crate::queue::{Queue, Terms};
 use crate::quota::Quota;
@@ -16,7 +18,7 @@ use crate::units::Rate;
 pub type StageId = usize;
 
 /// Something without which a workflow would rather not be deployed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Requirement {
     /// Its class runs under the real-time policy that it asks for.
@@ -37,7 +39,7 @@ pub struct Located<T> {
 }
 
 /// Where a shared library is.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = r#"expected a path, or a table such as { x86_64 = "a.so" }"#)]
 pub enum Library {
     /// One file, whatever the node.
@@ -57,7 +59,7 @@ impl Library {
 }
 
 /// The code that a stage runs.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Function {
     /// A handler in a shared library.
@@ -66,6 +68,10 @@ pub enum Function {
     Wasm(String),
     /// A program and its arguments, started once for each event.
     Spawn(Vec<String>),
+    /// A function in a warm Python interpreter, as `module:function`.
+    Python(String),
+    /// A program that stays, and speaks the AWS Lambda Runtime API.
+    Lambda(Vec<String>),
 }
 
 impl Function {
@@ -75,6 +81,8 @@ impl Function {
             Self::Dlf(_) => "dlf",
             Self::Wasm(_) => "wasm",
             Self::Spawn(_) => "spawn",
+            Self::Python(_) => "python",
+            Self::Lambda(_) => "lambda",
         }
     }
 
@@ -83,9 +91,31 @@ impl Function {
         match self {
             Self::Dlf(Library::Path(path)) | Self::Wasm(path) => vec![path],
             Self::Dlf(Library::ByArchitecture(paths)) => paths.values().map(|p| &**p).collect(),
-            Self::Spawn(_) => Vec::new(),
+            Self::Spawn(_) | Self::Python(_) | Self::Lambda(_) => Vec::new(),
         }
     }
+
+    /// The program that it starts, if it starts one.
+    pub fn program(&self) -> Option<&str> {
+        match self {
+            Self::Spawn(words) | Self::Lambda(words) => Some(&words[0]),
+            Self::Python(_) => Some("python3"),
+            Self::Dlf(_) | Self::Wasm(_) => None,
+        }
+    }
+}
+
+/// The Python packages that a stage needs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = r#"expected a file such as "requirements.txt", or a list such as ["numpy"]"#
+)]
+pub enum Packages {
+    /// In pip's format.
+    File(String),
+    /// Each as pip takes it.
+    List(Vec<String>),
 }
 
 /// One step of a workflow.
@@ -97,6 +127,8 @@ pub struct Stage {
     pub function: Located<Function>,
     /// Other files and folders to upload.
     pub files: Located<Vec<String>>,
+    /// What to install for it.
+    pub requirements: Option<Located<Packages>>,
     /// Its own environment variables.
     pub env: BTreeMap<String, String>,
     /// A shell command that makes its files.
@@ -124,6 +156,15 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// The files that a deploy cannot do without.
+    pub fn modules(&self) -> impl Iterator<Item = &str> {
+        let list = self.requirements.iter().filter_map(|packages| match &packages.value {
+            Packages::File(path) => Some(&**path),
+            Packages::List(_) => None,
+        });
+        self.function.value.modules().into_iter().chain(list)
+    }
+
     /// Whether its input must outlast its failure.
     pub fn is_guarded(&self) -> bool {
         self.retry.is_some() || self.catch.is_some()
@@ -243,6 +284,10 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     /// Every stage is in exactly one.
     pub segments: Vec<Segment>,
+    /// Where its events come from, beside HTTP.
+    pub triggers: Vec<Located<Trigger>>,
+    /// Where its outputs go, beside to their callers.
+    pub sinks: Vec<Located<Sink>>,
 }
 
 impl Plan {
@@ -257,7 +302,12 @@ impl Plan {
 
     /// The names of the secrets that it needs. One may come twice.
     pub fn secrets(&self) -> impl Iterator<Item = &String> {
-        self.segments.iter().flat_map(|segment| &segment.quota.secrets).chain(&self.auth)
+        let logins = self.endpoints().flat_map(|endpoint| &endpoint.value.secret);
+        self.segments
+            .iter()
+            .flat_map(|segment| &segment.quota.secrets)
+            .chain(&self.auth)
+            .chain(logins)
     }
 
     /// The stages of a segment.

@@ -1,10 +1,11 @@
 //! An error as HTTP carries it, on every port.
 
 use http::{HeaderValue, header};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Problem details, as in RFC 9457.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[serde(default)]
 #[error("{detail}")]
 pub struct Problem {

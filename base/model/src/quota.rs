@@ -1,9 +1,10 @@
 //! What a stage's worker may use.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The limits of one worker, with all that it starts. Stages share a worker only if theirs are equal.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Quota {
     /// The most bytes of memory, beside those of events.
     pub memory: usize,
@@ -15,6 +16,8 @@ pub struct Quota {
     pub network: bool,
     /// The names of the secrets that it is given, in order.
     pub secrets: Vec<String>,
+    /// The running container that it enters.
+    pub container: Option<String>,
 }
 
 /// Whether `text` may name a secret, which is also the name of its variable.

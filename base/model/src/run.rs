@@ -5,12 +5,13 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::problem::Problem;
 
 /// 128 bits, as 32 hex digits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct RunId([u8; 32]);
 
@@ -80,7 +81,9 @@ impl Serialize for RunId {
 }
 
 /// Microseconds since the Unix epoch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
@@ -107,7 +110,7 @@ impl fmt::Display for Timestamp {
 }
 
 /// How far a stored run has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     /// It waits.
@@ -121,7 +124,7 @@ pub enum Status {
 }
 
 /// What is known of a stored run, without its bytes.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     /// Its id.
     pub run: RunId,
@@ -152,7 +155,7 @@ pub struct Record {
 }
 
 /// Some stored runs, and how many there are in all.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Listing {
     /// Those that are queued or running.
     pub unfinished: u64,

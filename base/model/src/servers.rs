@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use crate::file::Words;
 use crate::mistake::Mistake;
+use crate::spanned::Spanned;
 
 /// The `[cluster]` table.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,7 +30,7 @@ pub struct Nats {
 }
 
 /// PEM files.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { ca = "ca.pem" }"#)]
 pub struct NatsTls {
     /// Who vouches for the servers, if the system's authorities do not.
@@ -65,7 +66,7 @@ impl Nats {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [cluster] table with `nats` and `key_file`")]
 pub(crate) struct ClusterTable {
     nats: Spanned<Words>,
@@ -74,7 +75,7 @@ pub(crate) struct ClusterTable {
     key_file: PathBuf,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [backend.NAME] table with `kind` and `url`")]
 pub(crate) struct BackendTable {
     kind: Kind,
@@ -83,7 +84,7 @@ pub(crate) struct BackendTable {
     tls: Option<Spanned<NatsTls>>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Nats,

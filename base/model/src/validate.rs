@@ -6,21 +6,22 @@ use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use toml::Spanned;
 
 use crate::class::BEST_EFFORT;
 use crate::cluster::Labels;
 use crate::file::{RetryTable, StageTable, WorkflowFile};
 use crate::graph::{Exits, wire};
 use crate::mistake::Mistake;
-use crate::plan::{Function, Library, Located, Plan, Retry, Stage};
+use crate::plan::{Function, Library, Located, Packages, Plan, Retry, Stage};
 use crate::queue::{Delivery, Order, Queue, Terms};
 use crate::quota::{Quota, SECRET_NAMES, is_secret_name};
+use crate::spanned::Spanned;
 use crate::units::{Size, Time, show_size};
 
 /// The most bytes in a workflow file or the node file.
 pub const MAX_FILE_SIZE: usize = 1 << 20;
 const MAX_STAGES: usize = 1000;
+const MAX_CONNECTORS: usize = 64;
 const MAX_NAME: usize = 63;
 const MAX_BODY: usize = 2 << 30;
 const MAX_QUEUE_BYTES: usize = 64 << 30;
@@ -41,12 +42,22 @@ pub fn is_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
 }
 
+/// Whether `text` may name a topic of a node.
+pub fn is_topic_name(text: &str) -> bool {
+    text.len() <= 200
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+/// What [`is_topic_name`] asks.
+pub const TOPIC_NAMES: &str = "use up to 200 letters, digits and `_-.`, from a letter or digit";
+
 impl Plan {
     /// Reads and checks a workflow file.
     pub fn parse(source: &str) -> Result<Self, Mistake> {
         let file: WorkflowFile = read_toml(source)?;
         if file.stage.is_empty() {
-            let help = "add a [[stage]] with a `name` and one of `dlf`, `wasm` and `spawn`";
+            let help = "add a [[stage]] with a `name` and one of `dlf`, `wasm`, `spawn`, `python` and `lambda`";
             return Err(Mistake::new(file.name.span(), "the workflow has no stage", help));
         }
         if let Some(extra) = file.stage.get(MAX_STAGES) {
@@ -89,6 +100,18 @@ impl Plan {
             let cause = "events that go through a backend use no channel";
             return Err(Mistake::new(channel.span(), cause, "remove `via` or `channel`"));
         }
+        if file.trigger.len() + file.sink.len() > MAX_CONNECTORS {
+            let cause = format!("the workflow has more than {MAX_CONNECTORS} triggers and sinks");
+            return Err(Mistake::new(
+                file.name.span(),
+                cause,
+                "use a wildcard, or several workflows",
+            ));
+        }
+        let triggers = file.trigger.into_iter().map(|table| table.check(file.name.get_ref()));
+        let triggers = triggers.collect::<Result<_, _>>()?;
+        let sinks =
+            file.sink.into_iter().map(|table| table.check(&stages)).collect::<Result<_, _>>()?;
         let by_default = if file.deadline.is_some() { Order::Deadline } else { Order::Fifo };
         Ok(Self {
             name: name(file.name)?,
@@ -125,6 +148,8 @@ impl Plan {
             is_chain,
             segments,
             stages,
+            triggers,
+            sinks,
         })
     }
 }
@@ -154,6 +179,8 @@ fn stage(
         table.dlf.map(|value| locate(value, Function::Dlf)),
         table.wasm.map(|value| locate(value, Function::Wasm)),
         table.spawn.map(|value| locate(value, |words| Function::Spawn(words.0))),
+        table.python.map(|value| locate(value, Function::Python)),
+        table.lambda.map(|value| locate(value, |words| Function::Lambda(words.0))),
     ]
     .into_iter()
     .flatten()
@@ -161,7 +188,11 @@ fn stage(
     functions.sort_by_key(|function| function.span.start);
     let Some(function) = functions.pop() else {
         let cause = format!("stage `{name}` has no function");
-        return Err(Mistake::new(at_name, cause, "add one of `dlf`, `wasm` and `spawn`"));
+        return Err(Mistake::new(
+            at_name,
+            cause,
+            "add one of `dlf`, `wasm`, `spawn`, `python` and `lambda`",
+        ));
     };
     if let Some(other) = functions.first() {
         let kinds = (other.value.kind(), function.value.kind());
@@ -169,12 +200,26 @@ fn stage(
         return Err(Mistake::new(function.span, cause, "start another [[stage]] for this one"));
     }
     check_function(&function)?;
+    if let Some(container) = &table.container
+        && !matches!(function.value, Function::Spawn(_))
+    {
+        return Err(Mistake::new(
+            container.span(),
+            "only a `spawn` stage can run in a container",
+            "remove it",
+        ));
+    }
+    let requirements = table.requirements.map(|packages| locate(packages, identity));
+    if let Some(packages) = &requirements {
+        check_packages(packages, function.value.program().is_some() && table.container.is_none())?;
+    }
 
     let no_files = Located { value: Vec::new(), span: at_name };
     Ok(Stage {
         name,
         function,
         files: table.files.map_or(no_files, |files| locate(files, |words| words.0)),
+        requirements,
         env: environment(table.env)?,
         build: table.build,
         class: table.qos.map_or_else(|| class.clone(), |qos| locate(qos, identity)),
@@ -217,15 +262,16 @@ fn quota(table: &mut StageTable, max_body: usize) -> Result<Quota, Mistake> {
         log_rate: size(log_rate, "log_rate", 1..=1 << 30)?.unwrap_or(10 << 20),
         network: table.network,
         secrets,
+        container: table.container.clone().map(topic_name).transpose()?,
     })
 }
 
-fn secret(span: Range<usize>, name: String) -> Result<String, Mistake> {
+pub(crate) fn secret(span: Range<usize>, name: String) -> Result<String, Mistake> {
     let wrong = Mistake::new(span, format!("{name:?} cannot name a secret"), SECRET_NAMES);
     is_secret_name(&name).then_some(name).ok_or(wrong)
 }
 
-fn retry(table: RetryTable) -> Result<Retry, Mistake> {
+pub(crate) fn retry(table: RetryTable) -> Result<Retry, Mistake> {
     let at_limit = table.max_backoff.as_ref().map(Spanned::span).unwrap_or_default();
     let (backoff, limit) = (time(table.backoff)?, time(table.max_backoff)?);
     let backoff = backoff.unwrap_or(Duration::from_millis(10).min(limit.unwrap_or(MAX_TIME)));
@@ -240,10 +286,21 @@ fn retry(table: RetryTable) -> Result<Retry, Mistake> {
 fn check_function(function: &Located<Function>) -> Result<(), Mistake> {
     let wrong = |cause: &str, help: &str| Err(Mistake::new(function.span.clone(), cause, help));
     match &function.value {
-        Function::Spawn(words) if words.first().is_none_or(String::is_empty) => {
-            wrong("`spawn` names no program", r#"write it as ["program", "argument"]"#)
+        Function::Spawn(words) | Function::Lambda(words)
+            if words.first().is_none_or(String::is_empty) =>
+        {
+            wrong(
+                &format!("`{}` names no program", function.value.kind()),
+                r#"write it as ["program", "argument"]"#,
+            )
         }
-        Function::Spawn(words) if words.iter().any(|word| word.contains('\0')) => {
+        Function::Python(handler) if !is_python_handler(handler) => wrong(
+            "this names no Python function",
+            r#"write "app:handle" for the function `handle` in app.py"#,
+        ),
+        Function::Spawn(words) | Function::Lambda(words)
+            if words.iter().any(|word| word.contains('\0')) =>
+        {
             wrong("a command cannot hold a NUL character", "remove it")
         }
         Function::Dlf(Library::ByArchitecture(paths)) => {
@@ -255,6 +312,30 @@ fn check_function(function: &Located<Function>) -> Result<(), Mistake> {
                 None if paths.is_empty() => wrong("`dlf` names no library", "give it a path"),
                 None => Ok(()),
             }
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_python_handler(text: &str) -> bool {
+    let is_word = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+    };
+    text.split_once(':').is_some_and(|(module, function)| {
+        !module.ends_with(".py") && module.split('.').chain(function.split('.')).all(is_word)
+    })
+}
+
+fn check_packages(packages: &Located<Packages>, runs_python: bool) -> Result<(), Mistake> {
+    let wrong = |cause, help| Err(Mistake::new(packages.span.clone(), cause, help));
+    let is_package =
+        |word: &String| !word.trim().is_empty() && !word.starts_with('-') && !word.contains('\0');
+    match &packages.value {
+        _ if !runs_python => {
+            wrong("this stage runs no Python of the node's", "remove `requirements`")
+        }
+        Packages::List(words) if words.is_empty() || !words.iter().all(is_package) => {
+            wrong("this is no list of packages", r#"write ["numpy>=2"], and put options in a file"#)
         }
         _ => Ok(()),
     }
@@ -299,6 +380,12 @@ pub(crate) fn name(text: Spanned<String>) -> Result<String, Mistake> {
     let help =
         format!("use up to {MAX_NAME} of a-z, A-Z, 0-9, `-` and `_`, from a letter or digit");
     Err(Mistake::new(text.span(), format!("{:?} cannot be a name", text.get_ref()), help))
+}
+
+pub(crate) fn topic_name(text: Spanned<String>) -> Result<String, Mistake> {
+    let wrong =
+        Mistake::new(text.span(), format!("{:?} cannot be a name", text.get_ref()), TOPIC_NAMES);
+    is_topic_name(text.get_ref()).then(|| text.into_inner()).ok_or(wrong)
 }
 
 pub(crate) fn time(value: Option<Spanned<Time>>) -> Result<Option<Duration>, Mistake> {

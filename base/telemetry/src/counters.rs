@@ -3,7 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::{Histogram, Times};
 
 /// A number with a single writer, which therefore needs no locked instruction.
 #[derive(Debug, Default)]
@@ -68,13 +71,34 @@ pub struct Counters {
     pub all_runs: SplitTotals,
     /// The same, for those of them that missed their deadline.
     pub late_runs: SplitTotals,
+    /// The workers that were started.
+    pub starts: Counter,
+    /// The ticks that came while their trigger's last run was still at work.
+    pub missed_ticks: Counter,
+    /// The outputs that sinks have taken.
+    pub delivered: Counter,
+    /// Those that they would not.
+    pub undelivered: Counter,
+    /// Whether the next two are kept.
+    pub has_histograms: bool,
+    /// The times of the runs that were not refused.
+    pub run_times: Histogram,
+    /// The times of each stage, in a sample of the runs.
+    pub stage_times: Vec<Histogram>,
 }
 
 impl Counters {
     /// All zero.
     pub fn new(segments: usize, stages: usize) -> Self {
         let split = || SplitTotals { stages: zeroes(stages), ..SplitTotals::default() };
-        Self { workers: zeroes(segments), all_runs: split(), late_runs: split(), ..Self::default() }
+        Self {
+            workers: zeroes(segments),
+            all_runs: split(),
+            late_runs: split(),
+            has_histograms: true,
+            stage_times: (0..stages).map(|_| Histogram::default()).collect(),
+            ..Self::default()
+        }
     }
 
     /// The values now.
@@ -93,12 +117,18 @@ impl Counters {
             bytes_held: self.held.get(),
             mean: self.all_runs.mean(),
             mean_when_late: self.late_runs.mean(),
+            starts: self.starts.get(),
+            missed_ticks: self.missed_ticks.get(),
+            delivered: self.delivered.get(),
+            undelivered: self.undelivered.get(),
+            times: self.run_times.read(),
+            stage_times: self.stage_times.iter().map(Histogram::read).collect(),
         }
     }
 }
 
 /// A reading of [`Counters`].
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "the fields are those of `Counters`")]
 pub struct Runs {
     pub succeeded: u64,
@@ -114,6 +144,12 @@ pub struct Runs {
     pub bytes_held: u64,
     pub mean: Option<MeanSplit>,
     pub mean_when_late: Option<MeanSplit>,
+    pub starts: u64,
+    pub missed_ticks: u64,
+    pub delivered: u64,
+    pub undelivered: u64,
+    pub times: Times,
+    pub stage_times: Vec<Times>,
 }
 
 /// Where one run's time went.
@@ -169,7 +205,7 @@ impl SplitTotals {
 }
 
 /// The mean of some runs' [`Split`]s.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "the fields are those of `Split`")]
 pub struct MeanSplit {
     pub runs: u64,

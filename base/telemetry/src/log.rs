@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The most bytes that one workflow's log holds.
 const CAPACITY: usize = 1 << 20;
 
 /// One line of a log.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Line {
     /// Counts the workflow's lines from 1, so that a reader can ask for those it has not seen.
     pub sequence: u64,

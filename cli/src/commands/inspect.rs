@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use tactus_controller::wire::{Canary, Logged, Stage, Workflow};
+use tactus_controller::wire::{Canary, Logged, Logs, Stage, Workflow};
 use tactus_model::{Delivery, Function, Grants, Quota, Timestamp, show_size, show_time};
 use tactus_telemetry::MeanSplit;
 
@@ -12,7 +12,7 @@ use crate::client::Client;
 use crate::drawing;
 use crate::output::{self, Format, count, enforcement, measured, table, word};
 
-const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+pub const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
 pub fn list(format: Format) -> Result<()> {
     let row = |workflow: &Workflow| {
@@ -111,7 +111,7 @@ fn facts(workflow: &Workflow) -> String {
     ];
     let sandbox =
         workflow.sandbox.iter().map(|promise| [promise.subject.clone(), enforcement(promise)]);
-    let Grants { read, write, devices } = &workflow.grants;
+    let Grants { read, write, devices, .. } = &workflow.grants;
     let grants = [("read", read), ("write", write), ("use", devices)].into_iter().flat_map(
         |(verb, paths)| {
             paths.iter().map(move |path| [format!("may {verb}"), path.display().to_string()])
@@ -121,6 +121,8 @@ fn facts(workflow: &Workflow) -> String {
         facts
             .into_iter()
             .filter_map(|(label, fact)| Some([label.into(), fact?]))
+            .chain(workflow.triggers.iter().map(|trigger| ["trigger".into(), trigger.clone()]))
+            .chain(workflow.sinks.iter().map(|sink| ["sink".into(), sink.clone()]))
             .chain(workflow.hops.iter().map(|hop| ["channel".into(), output::hop(hop)]))
             .chain(sandbox)
             .chain(grants),
@@ -131,7 +133,8 @@ fn facts(workflow: &Workflow) -> String {
 fn segments(workflow: &Workflow) -> String {
     let stage = |stage: &Stage| {
         let function = match &stage.function {
-            Function::Spawn(words) => format!("{words:?}"),
+            Function::Spawn(words) | Function::Lambda(words) => format!("{words:?}"),
+            Function::Python(handler) => handler.clone(),
             function => function.modules().join(", "),
         };
         let timeout = stage.timeout_us.map(|us| format!("timeout {}", time(us)));
@@ -142,9 +145,10 @@ fn segments(workflow: &Workflow) -> String {
         let (qos, workers) = (&segment.qos, segment.workers);
         let in_force = segment.in_force.as_ref().map_or("nothing".into(), ToString::to_string);
         let stages = table(segment.stages.iter().map(stage));
-        let Quota { memory, processes, log_rate, network, secrets } = &segment.quota;
+        let Quota { memory, processes, log_rate, network, secrets, container } = &segment.quota;
         let (memory, log_rate, network) = (show_size(*memory), show_size(*log_rate), if *network { "the" } else { "no" });
-        let secrets: String = secrets.iter().map(|name| format!(", the secret {name}")).collect();
+        let container = container.iter().map(|name| format!(", the container {name}"));
+let secrets: String = secrets.iter().map(|name| format!(", the secret {name}")).chain(container).collect();
         let quota = format!("each with {memory}, {processes} processes, {log_rate}/s of log, {network} network{secrets}");
         let nodes = segment.nodes.as_ref().map(|nodes| {
             let nodes: Vec<_> = nodes.iter().map(|(node, workers)| format!("{node} ({workers})")).collect();
@@ -186,18 +190,22 @@ fn time(micros: u64) -> String {
 pub fn logs(name: &str, follow: bool, format: Format) -> Result<()> {
     let (client, mut after) = (Client::find()?, String::new());
     loop {
-        let logs = client.logs(name, &after)?;
-        for line in &logs.lines {
-            format.print(line, |Logged { node, line }| {
-                let time = Timestamp(line.time_us);
-                let node = node.as_ref().map(|node| format!(" {node}")).unwrap_or_default();
-                format!("{time}{node} v{} {}: {}", line.version, line.stage, line.text)
-            })?;
-        }
+        after = print_logs(&client.logs(name, &after)?, format)?;
         if !follow {
             return Ok(());
         }
-        after = logs.next.as_str().map_or(logs.next.to_string(), String::from);
         thread::sleep(FOLLOW_EVERY);
     }
+}
+
+/// Returns where to read on.
+pub fn print_logs(logs: &Logs, format: Format) -> Result<String> {
+    for line in &logs.lines {
+        format.print(line, |Logged { node, line }| {
+            let time = Timestamp(line.time_us);
+            let node = node.as_ref().map(|node| format!(" {node}")).unwrap_or_default();
+            format!("{time}{node} v{} {}: {}", line.version, line.stage, line.text)
+        })?;
+    }
+    Ok(logs.next.as_str().map_or(logs.next.to_string(), String::from))
 }

@@ -21,17 +21,16 @@ pub enum Then {
     Stop,
 }
 
-pub fn run(Up { workflows, config, listen, strict_listen, control, format }: Up) -> Result<()> {
-    let uploads = workflows.iter().map(|path| Project::open(path)?.build());
+pub fn run(args: Up) -> Result<()> {
+    let uploads = args.workflows.iter().map(|path| Project::open(path)?.build());
     let uploads = uploads.collect::<Result<Vec<_>>>()?;
-    let config = Config { home: Home::find()?, node_file: config, listen, strict_listen, control };
-    serve(config, move |client| {
+    serve(args.config(Home::find()?), move |client| {
         for upload in &uploads {
             let workflow = client.deploy(upload, None)?;
             eprintln!("{}", deploy::summary(&workflow));
             deploy::warn(&workflow);
         }
-        format.print(&client.node()?, describe)?;
+        args.format.print(&client.node()?, describe)?;
         Ok(Then::Serve)
     })
 }

@@ -3,7 +3,7 @@
 //! The lease stays in the node's private memory. So whatever the worker does, or however it dies,
 //! the node knows what to take back.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tactus_model::{Cause, Failure, StageId, attributes};
 use tactus_mom::{Event, Exit, Fault, Handled, Message, Report};
@@ -24,7 +24,8 @@ impl Lease {
         Self { message, extra: spares.take(2).map(Some).collect() }
     }
 
-    pub fn job(&self) -> Job {
+    /// A stored run's clock stands while it waits, so it is told of its whole `timeout`.
+    pub fn job(&self, now: Instant, timeout: Duration) -> Job {
         let Event { attributes, body, parts, timed, .. } = &self.message.event;
         let spare = |index: usize| self.extra.get(index)?.as_ref();
         let buffers = [Some(attributes), Some(body), spare(0), spare(1)];
@@ -32,6 +33,7 @@ impl Lease {
             course: self.message.course,
             task: self.message.task,
             timed: *timed,
+            left: if self.message.stored { timeout } else { self.message.expires - now },
             attributes: attributes.len(),
             body: body.len(),
             shared_from: body.shared_from(),

@@ -232,6 +232,11 @@ impl Pools {
         self.context.cpu.get()
     }
 
+    /// How many workers it has started.
+    pub fn starts(&self) -> u64 {
+        self.context.started.get()
+    }
+
     /// The number of processes in each pool.
     pub fn sizes(&self) -> impl Iterator<Item = usize> {
         self.pools.iter().map(|pool| pool.workers.len())

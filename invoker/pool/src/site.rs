@@ -8,15 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tactus_host::{Policy, Schedule};
-use tactus_model::{Function, Layout, Plan, Secrets, StageId};
-use tactus_protocol::{Compile, Launch, Orders, Serve};
-use tactus_sandbox::{Sandbox, Verdict, Warden};
+use tactus_model::{Function, Layout, Packages, Plan, Secrets, StageId};
+use tactus_protocol::{Compile, Install, Launch, Orders, Serve};
+use tactus_sandbox::{Container, Sandbox, Verdict, Warden};
 
 use crate::launcher::Launcher;
 use crate::process::Process;
 use crate::seats::Seats;
 
-const COMPILE_LIMIT: Duration = Duration::from_secs(600);
+const CHORE_LIMIT: Duration = Duration::from_secs(600);
 
 /// One version of a workflow, unpacked on this node.
 pub struct Site {
@@ -26,6 +26,8 @@ pub struct Site {
     pub layout: Layout,
     /// Where the machine code of each WASM stage is kept.
     pub code: BTreeMap<StageId, PathBuf>,
+    /// Where the Python packages of each stage are.
+    pub packages: BTreeMap<StageId, PathBuf>,
     /// Where its workers make their scratch folders.
     pub scratch: PathBuf,
     /// `$TACTUS_STATE`.
@@ -107,32 +109,76 @@ impl Site {
         if modules.is_empty() {
             return Ok(());
         }
-        let launch = Launch {
-            title: format!("{}/compiler", self.plan.name),
-            folder: self.layout.working_folder(),
-            env: BTreeMap::new(),
+        self.run_chore("compiler", &Orders::Compile(modules), BTreeMap::new(), sandbox).await
+    }
 
-            sandbox,
-            scratch: self.scratch.join("compiler"),
+    /// Makes sure that every stage has its `requirements`. Pip gets the node's settings for itself.
+    pub async fn install_packages(&self, sandbox: Arc<Sandbox>) -> Result<(), String> {
+        let order = |(&id, folder): (&StageId, &PathBuf)| {
+            let stage = &self.plan.stages[id];
+            let arguments = match &stage.requirements.as_ref()?.value {
+                Packages::File(path) => {
+                    vec!["--requirement".into(), self.layout.place(path).display().to_string()]
+                }
+                Packages::List(words) => words.clone(),
+            };
+            let search = stage.env.get("PATH").unwrap_or(&self.search).clone();
+            Some(Install { stage: stage.name.clone(), search, arguments, folder: folder.clone() })
         };
-        let (process, request) = Process::prepare(
-            &Orders::Compile(modules),
-            None,
-            launch,
-            Schedule::anywhere(self.ordinary),
-        )?;
-        process.start(request, self, "compiler".into(), || 0, COMPILE_LIMIT).await.map(drop)
+        let orders: Vec<_> = self.packages.iter().filter_map(order).collect();
+        if orders.is_empty() {
+            return Ok(());
+        }
+        let variables = std::env::vars_os()
+            .filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
+        let is_pips = |key: &str| {
+            key.starts_with("PIP_")
+                || key.starts_with("SSL_CERT_")
+                || key.to_lowercase().ends_with("_proxy")
+        };
+        let mut env: BTreeMap<_, _> = variables.filter(|(key, _)| is_pips(key)).collect();
+        let tmp = sandbox.tmp(&self.scratch.join("installer")).display().to_string();
+        env.extend([
+            ("HOME".into(), tmp.clone()),
+            ("TMPDIR".into(), tmp),
+            ("LANG".into(), "C.UTF-8".into()),
+        ]);
+        self.run_chore("installer", &Orders::Install(orders), env, sandbox).await
+    }
+
+    async fn run_chore(
+        &self,
+        name: &str,
+        orders: &Orders,
+        env: BTreeMap<String, String>,
+        sandbox: Arc<Sandbox>,
+    ) -> Result<(), String> {
+        let (title, folder) = (format!("{}/{name}", self.plan.name), self.layout.working_folder());
+        let launch = Launch { title, folder, env, sandbox, scratch: self.scratch.join(name) };
+        let (process, request) =
+            Process::prepare(orders, None, launch, Schedule::anywhere(self.ordinary))?;
+        process.start(request, self, name.into(), || 0, CHORE_LIMIT).await.map(drop)
     }
 
     /// The orders and the launch request for worker number `id`.
     pub(crate) fn brief(&self, segment: usize, id: u64) -> (Serve, Launch) {
         let scratch = self.scratch.join(id.to_string());
-        let tmp = self.sandboxes[segment].tmp(&scratch).display().to_string();
+        let sandbox = &self.sandboxes[segment];
+        // Its folders, as the worker sees them.
+        let (layout, own_scratch, state) = match sandbox.container {
+            Some(_) => (
+                self.layout.moved_to(Container::FILES.into()),
+                Container::SCRATCH.into(),
+                Container::STATE.into(),
+            ),
+            None => (self.layout.clone(), scratch.clone(), self.state.clone()),
+        };
+        let tmp = sandbox.tmp(&own_scratch).display().to_string();
         let mut env = BTreeMap::from([
             ("HOME".into(), tmp.clone()),
             ("LANG".into(), "C.UTF-8".into()),
             ("PATH".into(), self.search.clone()),
-            ("TACTUS_STATE".into(), self.state.display().to_string()),
+            ("TACTUS_STATE".into(), state.display().to_string()),
             ("TMPDIR".into(), tmp),
             ("USER".into(), "tactus".into()),
         ]);
@@ -141,25 +187,33 @@ impl Site {
         env.extend(self.secrets.0.clone().into_iter().filter(named));
         let mut process_env = env.clone();
         process_env.extend(self.plan.segments[segment].env.clone().unwrap_or_default());
+        if let Some(container) = &sandbox.container {
+            let theirs = container.env.clone().into_iter();
+            env.extend(
+                theirs.filter(|(name, _)| name == "PATH" || !process_env.contains_key(name)),
+            );
+        }
+        let folder = layout.working_folder();
         let first = &self.plan.stages[self.plan.segments[segment].stages[0]].name;
         let Posting { schedule, realtime, .. } = &self.postings[segment];
         let serve = Serve {
             plan: self.plan.clone(),
             segment,
-            layout: self.layout.clone(),
+            layout,
             code: self.code.clone(),
+            packages: self.packages.clone(),
             env,
-            scratch: scratch.clone(),
-            state: self.state.clone(),
+            scratch: own_scratch,
+            state,
             schedule: schedule.clone(),
             reserve: *realtime,
             hosted: self.hosted.iter().filter(|&&is_hosted| is_hosted).count(),
         };
         let launch = Launch {
             title: format!("{}/{first}", self.plan.name),
-            folder: self.layout.working_folder(),
+            folder,
             env: process_env,
-            sandbox: self.sandboxes[segment].clone(),
+            sandbox: sandbox.clone(),
             scratch,
         };
         (serve, launch)
@@ -170,7 +224,12 @@ impl Site {
         let libraries: Vec<&str> = self
             .plan
             .stages_of(segment)
-            .filter(|stage| matches!(stage.function.value, Function::Dlf(_)))
+            .filter(|stage| {
+                matches!(
+                    stage.function.value,
+                    Function::Dlf(_) | Function::Python(_) | Function::Lambda(_)
+                )
+            })
             .map(|stage| stage.name.as_str())
             .collect();
         if libraries.is_empty() { "worker".into() } else { libraries.join("+") }

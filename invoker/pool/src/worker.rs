@@ -94,7 +94,7 @@ impl Worker {
         let memory = [context.arena.as_fd(), link_file.as_fd(), context.doorbell.as_fd()];
         let schedule = serve.schedule.clone();
         let (process, request) =
-            Process::prepare(&Orders::Serve(serve), Some(memory), launch, schedule)?;
+            Process::prepare(&Orders::Serve(serve.into()), Some(memory), launch, schedule)?;
         let process = Rc::new(process);
 
         let (watched, site, notices) =
@@ -239,7 +239,7 @@ impl Worker {
         let spare =
             |_| (arena.used() + size <= arena.capacity() / 4).then(|| arena.allocate(size))?;
         let lease = Lease::new(message, (0..usage.spares).map_while(spare));
-        if !self.link.post(lease.job()) {
+        if !self.link.post(lease.job(turn.now, context.site.plan.timeout)) {
             turn.broker.publish(lease.message);
             return self.condemn(turn.now);
         }

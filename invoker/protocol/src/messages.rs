@@ -40,8 +40,10 @@ pub struct Launch {
 pub enum Orders {
     /// Compile modules, and exit.
     Compile(Vec<Compile>),
+    /// Install Python packages, and exit.
+    Install(Vec<Install>),
     /// Run a segment. A second message brings the arena, the link and the node's `eventfd`.
-    Serve(Serve),
+    Serve(Box<Serve>),
 }
 
 /// One WASM module to compile.
@@ -55,6 +57,19 @@ pub struct Compile {
     pub code: PathBuf,
 }
 
+/// The Python packages of one stage.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Install {
+    /// That stage.
+    pub stage: String,
+    /// Its `$PATH`, which has its `python3`.
+    pub search: String,
+    /// What to ask of pip.
+    pub arguments: Vec<String>,
+    /// Where they go. If that has them for this Python, nothing is done.
+    pub folder: PathBuf,
+}
+
 /// All that a worker needs to run a segment.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Serve {
@@ -66,6 +81,8 @@ pub struct Serve {
     pub layout: Layout,
     /// The machine code of each WASM stage.
     pub code: BTreeMap<StageId, PathBuf>,
+    /// The Python packages of each stage that has some.
+    pub packages: BTreeMap<StageId, PathBuf>,
     /// The variables that every stage gets, before its own.
     pub env: BTreeMap<String, String>,
     /// As in its [`Launch`].

@@ -20,6 +20,8 @@ pub struct Job {
     pub task: Task,
     /// Whether to record each stage's time.
     pub timed: bool,
+    /// How long its run has until its timeout. It travels as whole milliseconds.
+    pub left: Duration,
     /// The bytes of attributes in the first block.
     pub attributes: usize,
     /// The bytes of body in the second.
@@ -148,7 +150,8 @@ impl Job {
         let flags =
             (self.task as usize) << 2 | usize::from(self.joined) << 1 | usize::from(self.timed);
         let (head, lens) = (pack(stage, steps as usize), pack(self.attributes, self.body));
-        [head, lens, pack(optional(until), optional(self.shared_from)), flags as u64, a, b, c, d]
+        let flags = flags as u64 | (self.left.as_millis() as u64) << 4;
+        [head, lens, pack(optional(until), optional(self.shared_from)), flags, a, b, c, d]
     }
 
     pub(crate) fn from_words([head, lens, options, flags, blocks @ ..]: [u64; 8]) -> Self {
@@ -156,8 +159,9 @@ impl Job {
             [head, lens, options].map(unpack);
         Self {
             course: Course { stage, steps: steps as u32, until: until.checked_sub(1) },
-            task: [Task::Run, Task::Element, Task::Route, Task::Render][flags as usize >> 2],
+            task: [Task::Run, Task::Element, Task::Route, Task::Render][flags as usize >> 2 & 3],
             timed: flags & 1 != 0,
+            left: Duration::from_millis(flags >> 4),
             attributes,
             body,
             shared_from: shared.checked_sub(1),

@@ -5,8 +5,10 @@
 //! one [`Sandbox`], and seccomp takes over what a missing one would have done. The [`Warden`] counts
 //! memory and processes from outside, and answers the calls that seccomp cannot judge by itself.
 
+mod container;
 mod identity;
 mod landlock;
+mod loopback;
 mod places;
 mod programs;
 mod seccomp;
@@ -22,6 +24,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
 use tactus_model::Quota;
 
+pub use container::Container;
 pub use identity::{adopt, user_ids};
 pub use places::{Access, Place, Places};
 pub use programs::interpreter_of;
@@ -39,6 +42,10 @@ pub struct Sandbox {
     pub places: Vec<Place>,
     /// Its network, memory and processes.
     pub quota: Quota,
+    /// Whether it has a network of its own, with only a loopback.
+    pub loopback: bool,
+    /// The container whose files it has instead of its places.
+    pub container: Option<Container>,
 }
 
 impl Sandbox {
@@ -52,16 +59,25 @@ impl Sandbox {
             std::os::unix::fs::chown(folder, self.user, self.user)?;
         }
         let own = Place { path: scratch.into(), access: Access::Write, granted: false };
-        let found = places::find(self.places.iter().cloned().chain([own]));
+        let mut found = places::find(self.places.iter().cloned().chain([own]));
         identity::limit(self.quota.processes)?;
         let ruleset = self.walls.landlock.then(landlock::Rules::new).transpose();
         let mut rules = step("use Landlock", ruleset)?;
-        if self.walls.mounts {
+        if let Some(container) = &self.container {
+            step("enter the container", container.enter(scratch))?;
+            found.places = vec![Place { path: "/".into(), access: Access::Write, granted: false }];
+        } else if self.walls.mounts {
             step("make its mount namespace", view::enter(self, &found, scratch))?;
+        }
+        if self.loopback {
+            step("make its network namespace", loopback::enter())?;
         }
         env::set_current_dir(working)?;
         if let Some(rules) = &mut rules {
-            step("use Landlock", rules.allow(&found.places, self.walls.mounts))?;
+            step(
+                "use Landlock",
+                rules.allow(&found.places, self.walls.mounts && self.container.is_none()),
+            )?;
         }
         step("give up its privileges", identity::assume(self, &found.places))?;
         // So does a process that has changed its user.
@@ -78,7 +94,11 @@ impl Sandbox {
 
     /// What `$TMPDIR` is for a worker with this scratch folder.
     pub fn tmp(&self, scratch: &Path) -> PathBuf {
-        if self.walls.mounts { view::SHORT_TMP.into() } else { scratch.join("tmp") }
+        if self.walls.mounts && self.container.is_none() {
+            view::SHORT_TMP.into()
+        } else {
+            scratch.join("tmp")
+        }
     }
 
     /// Whether `path` is in a temporary folder that it has to itself.

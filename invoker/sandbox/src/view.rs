@@ -125,7 +125,7 @@ pub(crate) fn try_one(as_any_user: bool, folder: &Path) -> io::Result<()> {
 }
 
 /// Leaves the host's mount namespace; without privilege, by way of a user namespace if it `may`.
-fn detach(may: bool) -> io::Result<()> {
+pub(crate) fn detach(may: bool) -> io::Result<()> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     match unshare(UnshareFlags::NEWNS) {
         Err(_) if may => {
@@ -138,7 +138,7 @@ fn detach(may: bool) -> io::Result<()> {
     Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
 }
 
-fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+pub(crate) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: the hazard is in unsharing the table of descriptors, which no caller asks for.
     Ok(unsafe { unshare_unsafe(namespaces) }?)
 }
@@ -149,18 +149,15 @@ fn map_ids(process: &str, uids: (u32, u32), gids: (u32, u32)) -> io::Result<()> 
     fs::write(format!("/proc/{process}/gid_map"), format!("{} {} 1", gids.0, gids.1))
 }
 
-fn mount_memory(at: &Path, size: usize) -> io::Result<()> {
+pub(crate) fn mount_memory(at: &Path, size: usize) -> io::Result<()> {
     let options = CString::new(format!("mode=555,nr_inodes=65536,size={size}"))?;
     Ok(mount("tactus", at, "tmpfs", MountFlags::NOSUID, &*options)?)
 }
 
 /// A loose mount of `place`. If it was granted, its owner's files are `user`'s in it, where the file
 /// system can do that.
-fn copy(place: &Place, metadata: &Metadata, user: Option<u32>) -> io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_RECURSIVE;
-    let tree = open_tree(CWD, &place.path, flags)?;
+pub(crate) fn copy(place: &Place, metadata: &Metadata, user: Option<u32>) -> io::Result<OwnedFd> {
+    let tree = clone_tree(&place.path)?;
     let limits = match place.access {
         Access::Read => libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV,
         Access::Write => libc::MOUNT_ATTR_NODEV,
@@ -174,6 +171,14 @@ fn copy(place: &Place, metadata: &Metadata, user: Option<u32>) -> io::Result<Own
         let _ = mapped.and_then(|ids| set_attributes(&tree, libc::MOUNT_ATTR_IDMAP, Some(&ids)));
     }
     Ok(tree)
+}
+
+/// A loose mount of `path` and all that is mounted beneath it.
+pub(crate) fn clone_tree(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE;
+    Ok(open_tree(CWD, path, flags)?)
 }
 
 fn set_attributes(tree: &OwnedFd, attributes: u64, ids: Option<&File>) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! What this host can enforce, and so what is promised on it.
 
 use rustix::process::{DumpableBehavior, geteuid, set_dumpable_behavior};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{identity, landlock, seccomp, view};
@@ -23,7 +24,7 @@ pub struct Walls {
 }
 
 /// One thing that functions cannot do, and whether this host sees to it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Promise {
     /// `files`, `network`, `processes` or `privileges`.
     pub subject: String,

@@ -4,7 +4,7 @@
 //! Going from one stage to the next changes only which block is called the input.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use tactus_model::{Plan, StageId, attributes, show_size, tables};
@@ -56,6 +56,9 @@ pub(crate) struct Event {
     /// Why the stage got no output buffer, in case it then fails without saying why.
     refusal: Option<String>,
     entry: Vec<u8>,
+    /// How long the run had left when its job began.
+    left: Duration,
+    began: Instant,
 }
 
 /// What a function calls.
@@ -95,14 +98,29 @@ impl Event {
         self.choice = Choice::Input;
     }
 
+    /// Whether something still needs the input as it is.
+    pub fn must_keep_input(&self) -> bool {
+        self.input.block == self.given.block
+            && (self.guarded || self.blocks.is_shared(self.input.block))
+    }
+
+    /// Where the arena is mapped in this process.
+    pub fn base(&self) -> usize {
+        self.blocks.arena.bytes(0..0).as_ptr().addr()
+    }
+
+    /// How long the run has until its timeout.
+    pub fn time_left(&self) -> Duration {
+        self.left.saturating_sub(self.began.elapsed())
+    }
+
     /// It copies the input only if something still needs the original.
     pub fn edit(&mut self) -> &mut [u8] {
         self.forward();
         let is_writable = self.insist(|event| {
             event.render()?;
-            let Part { block, len } = event.input;
-            if block == event.given.block && (event.guarded || event.blocks.is_shared(block)) {
-                event.input.block = event.blocks.take(len, Some(event.input))?;
+            if event.must_keep_input() {
+                event.input.block = event.blocks.take(event.input.len, Some(event.input))?;
             }
             Ok(())
         });
@@ -199,11 +217,14 @@ impl Event {
             failure: None,
             refusal: None,
             entry: Vec::new(),
+            left: Duration::ZERO,
+            began: Instant::now(),
         }
     }
 
-    pub fn begin(&mut self, job: Job) {
+    pub fn begin(&mut self, job: Job, now: Instant) {
         self.blocks.begin(&job);
+        (self.left, self.began) = (job.left, now);
         self.attributes = Part { block: 0, len: job.attributes };
         self.input = Part { block: 1, len: job.body };
         (self.given, self.joined, self.output) = (self.input, job.joined, None);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
+
 use serde::de::{self, Deserializer, SeqAccess};
 use serde_json::value::RawValue;
 use tactus_model::tables::{MAX_ELEMENTS, push_element};
@@ -53,16 +53,9 @@ pub(crate) fn object<'a>(
     Ok(json)
 }
 
-/// Appends an output: JSON as it is, nothing as `null`, other text as a string, and other bytes as
-/// `{"base64": "…"}`.
+/// Appends an output as a value, unless that takes it past `limit`.
 pub(crate) fn push_value(json: &mut Vec<u8>, output: &[u8], limit: usize) -> Result<()> {
-    match (serde_json::from_slice::<&RawValue>(without_bom(output)), str::from_utf8(output)) {
-        (Ok(value), _) => json.extend_from_slice(value.get().as_bytes()),
-        (_, Ok("")) => json.extend_from_slice(b"null"),
-        (_, Ok(text)) => serde_json::to_writer(&mut *json, text)?,
-        _ => json
-            .extend([r#"{"base64":""#, &BASE64_STANDARD.encode(output), r#""}"#].concat().bytes()),
-    }
+    tactus_model::push_value(json, output);
     let size = show_size(json.len());
     ensure!(
         json.len() <= limit,

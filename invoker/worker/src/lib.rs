@@ -7,12 +7,17 @@ mod dlf;
 mod elf;
 mod event;
 mod json;
+mod lambda;
 mod log;
+mod packages;
 mod port;
+mod program;
+mod python;
 mod segment;
 mod spawn;
 mod wasm;
 
+use std::os::fd::AsFd;
 use std::sync::Mutex;
 
 use anyhow::Result;
@@ -40,7 +45,8 @@ pub fn run() -> Result<()> {
     let node = Socket::take_stdin()?;
     let outcome = match node.receive()? {
         (Orders::Compile(modules), []) => modules.iter().try_for_each(wasm::compile).map(|()| None),
-        (Orders::Serve(orders), []) => load(orders, &node).map(Some),
+        (Orders::Install(all), []) => all.iter().try_for_each(packages::install).map(|()| None),
+        (Orders::Serve(orders), []) => load(*orders, &node).map(Some),
     };
     match outcome {
         Ok(segment) => {
@@ -58,14 +64,14 @@ pub fn run() -> Result<()> {
 fn load(orders: Serve, node: &Socket) -> Result<Segment> {
     log::hold_pipe()?;
 
-    let ((), [arena, link, doorbell]) = node.receive()?;
+    let ((), [file, link, doorbell]) = node.receive()?;
     // Functions keep pointers to these for as long as the process lives.
     let port = Box::leak(Box::new(Port::new(Shared::open(link)?, doorbell)));
-    let arena = Mapping::open(arena)?;
+    let arena = Mapping::open(&file)?;
     if orders.reserve {
         arena.lock_reserve();
         tactus_host::lock_stack();
     }
     let event = Event::new(arena, port, orders.plan.clone());
-    Segment::load(orders, port, Current(Box::leak(Box::new(Mutex::new(event)))))
+    Segment::load(orders, port, file.as_fd(), Current(Box::leak(Box::new(Mutex::new(event)))))
 }

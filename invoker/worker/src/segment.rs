@@ -1,5 +1,6 @@
 //! Running a job through the stages of a segment, with no queue and no wake-up between them.
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use tactus_protocol::{Done, Job, Outcome, Serve};
 
 use crate::event::Current;
 use crate::port::Port;
-use crate::{Function, dlf, spawn, wasm};
+use crate::{Function, dlf, lambda, python, spawn, wasm};
 
 /// All that loading one stage needs.
 pub(crate) struct Setting<'a> {
@@ -18,6 +19,7 @@ pub(crate) struct Setting<'a> {
     pub id: StageId,
     pub stage: &'a model::Stage,
     pub event: Current,
+    pub arena: BorrowedFd<'a>,
 }
 
 struct Loaded {
@@ -51,7 +53,12 @@ pub(crate) struct Segment {
 
 impl Segment {
     /// Loads every stage and runs its init hook.
-    pub fn load(orders: Serve, port: &'static Port, event: Current) -> Result<Self> {
+    pub fn load(
+        orders: Serve,
+        port: &'static Port,
+        arena: BorrowedFd,
+        event: Current,
+    ) -> Result<Self> {
         let plan = orders.plan.clone();
         let places = vec![None; plan.stages.len()];
         // A real-time thread's yield gives nothing to ordinary ones, the caller among them. And
@@ -62,7 +69,7 @@ impl Segment {
         let mut segment = Self { plan, stages: Vec::new(), places, port, linger, event };
         for &id in &orders.plan.segments[orders.segment].stages {
             let stage = &orders.plan.stages[id];
-            let setting = Setting { orders: &orders, id, stage, event };
+            let setting = Setting { orders: &orders, id, stage, event, arena };
             // So that the node can name the stage, even if it crashes or hangs.
             port.link.enter(id, None);
             let conditions =
@@ -71,6 +78,8 @@ impl Segment {
                 model::Function::Dlf(library) => dlf::load(library, &setting),
                 model::Function::Wasm(_) => wasm::load(&setting),
                 model::Function::Spawn(words) => spawn::load(words, &setting),
+                model::Function::Python(handler) => python::load(handler, &setting),
+                model::Function::Lambda(words) => lambda::load(words, &setting),
             };
             segment.places[id] = Some(segment.stages.len());
             segment.stages.push(Loaded { function: function?, conditions });
@@ -96,7 +105,7 @@ impl Segment {
     /// Goes from stage to stage until the event needs the engine, or another segment.
     fn run(&mut self, job: Job) -> Done {
         let began = Instant::now();
-        self.event.lock().begin(job);
+        self.event.lock().begin(job, began);
         let (mut course, mut task) = (job.course, job.task);
         let outcome = loop {
             let is_guarded = self.plan.stages[course.stage].is_guarded();

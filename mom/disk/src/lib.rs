@@ -12,10 +12,10 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use tactus_model::{Listing, Record, RunId, Selection};
+use tactus_model::{Listing, Problem, Record, RunId, Selection};
 use tactus_mom::backend::{Answer, Backend, Intake, Stored, Subscription};
 use tokio::runtime::Builder;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::client::{Line, Subscriber};
 use crate::keeper::{Keeper, Request};
@@ -55,6 +55,18 @@ impl Backend for Disk {
     fn accept(&self, intake: Intake) -> Answer<Record> {
         let size = intake.event.attributes.len() + intake.event.body.len();
         self.0.change(Some(size), move |tables, has_room| tables.accept(&intake, has_room))
+    }
+
+    fn bury(&self, intake: Intake, why: Problem) -> Answer<()> {
+        let size = intake.event.attributes.len() + intake.event.body.len();
+        self.0.change(Some(size), move |tables, has_room| {
+            tables.accept(&intake, has_room)?;
+            tables.finish(intake.run, None, &Err(why))
+        })
+    }
+
+    fn contend(&self, _: &str) -> watch::Receiver<bool> {
+        watch::channel(true).1
     }
 
     fn subscribe(&self, workflow: &str) -> Box<dyn Subscription> {

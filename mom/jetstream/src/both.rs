@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use tactus_model::{Listing, Record, RunId, Selection};
+use tactus_model::{Listing, Problem, Record, RunId, Selection};
 use tactus_mom::backend::{Answer, Backend, Handout, Intake, Stored, Subscription, rules};
+use tokio::sync::watch;
 
 /// Accepts runs into `new`. Those in `old` go on as before, even while `new` is down.
 pub struct Both {
@@ -35,6 +36,18 @@ impl Both {
 impl Backend for Both {
     fn accept(&self, intake: Intake) -> Answer<Record> {
         self.new.accept(intake)
+    }
+
+    /// While `new` is down it goes to `old`, so that a trigger need not wait for the quorum.
+    fn bury(&self, intake: Intake, why: Problem) -> Answer<()> {
+        let (new, old) = (self.new.bury(intake.clone(), why.clone()), self.old.clone());
+        Box::pin(
+            async move { if new.await.is_ok() { Ok(()) } else { old.bury(intake, why).await } },
+        )
+    }
+
+    fn contend(&self, duty: &str) -> watch::Receiver<bool> {
+        self.new.contend(duty)
     }
 
     fn subscribe(&self, workflow: &str) -> Box<dyn Subscription> {

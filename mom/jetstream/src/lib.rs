@@ -18,11 +18,12 @@ use std::time::Duration;
 use tactus_model::{Listing, Problem, Record, RunId, Selection};
 use tactus_mom::backend::{Answer, Backend, Intake, Stored, Subscription};
 use tactus_nats::Nats;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 pub use crate::both::Both;
 use crate::client::{Subscriber, ask};
 use crate::dispatcher::{Dispatcher, Request};
+use crate::lease::Lease;
 use crate::store::Store;
 
 type Result<T> = std::result::Result<T, Problem>;
@@ -80,6 +81,28 @@ fn its_workflow(record: &Record) -> Option<String> {
 impl Backend for JetStream {
     fn accept(&self, intake: Intake) -> Answer<Record> {
         self.call(its_workflow, |store| async move { store.accept(intake).await })
+    }
+
+    fn bury(&self, intake: Intake, why: Problem) -> Answer<()> {
+        self.call(|_| None, |store| async move { store.bury(intake, why).await })
+    }
+
+    fn contend(&self, duty: &str) -> watch::Receiver<bool> {
+        let ((tell, told), store, key) =
+            (watch::channel(false), self.store.clone(), format!("duty.{duty}"));
+        self.store.nats().runtime.spawn(async move {
+            let mut lease = Lease::new(store, key);
+            lease.want(true);
+            loop {
+                tokio::select! {
+                    Ok(()) = lease.tenure.changed() => {
+                        tell.send_replace(lease.is_held());
+                    }
+                    () = tell.closed() => return lease.end().await,
+                }
+            }
+        });
+        told
     }
 
     fn subscribe(&self, workflow: &str) -> Box<dyn Subscription> {

@@ -40,9 +40,18 @@ pub struct Nats {
 /// Returns at once, even if no server is up: only bad settings are an error. The connection runs
 /// on the caller's runtime. Servers show it as `name`.
 pub async fn connect(settings: &tactus_model::Nats, name: &str) -> io::Result<Nats> {
+    connect_as(settings, name, None).await
+}
+
+/// The same, with a `login` that is `user:password` or a token.
+pub async fn connect_as(
+    settings: &tactus_model::Nats,
+    name: &str,
+    login: Option<&str>,
+) -> io::Result<Nats> {
     let servers = options::servers(settings)?;
     let (events, trouble) = watch::channel(None);
-    let options = options::of(settings, &servers, events).await?.name(name);
+    let options = options::of(settings, &servers, login, events).await?.name(name);
     let client = options.connect(&servers[..]).await.map_err(io::Error::other)?;
     let jetstream =
         ContextBuilder::new().timeout(PATIENCE).ack_timeout(PATIENCE).build(client.clone());

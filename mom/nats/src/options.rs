@@ -28,6 +28,7 @@ pub(crate) fn servers(settings: &Nats) -> io::Result<Vec<ServerAddr>> {
 pub(crate) async fn of(
     settings: &Nats,
     servers: &[ServerAddr],
+    login: Option<&str>,
     trouble: watch::Sender<Option<String>>,
 ) -> io::Result<ConnectOptions> {
     let mut options = ConnectOptions::new()
@@ -49,8 +50,11 @@ pub(crate) async fn of(
             }
             async {}
         });
+    let login = login.map(|login| {
+        login.split_once(':').map_or((login, None), |(user, rest)| (user, Some(rest)))
+    });
     if let Some((user, password)) =
-        servers.iter().find_map(|url| Some((url.username()?, url.password())))
+        login.or_else(|| servers.iter().find_map(|url| Some((url.username()?, url.password()))))
     {
         options = match password {
             Some(password) => options.user_and_password(user.into(), password.into()),

@@ -14,7 +14,7 @@ use tokio::task::{LocalSet, spawn_local};
 use crate::membership::{self, Ask};
 use crate::outbox::{Letter, Outbox};
 use crate::server::{Result, Server, unavailable};
-use crate::{Answer, Carrier, Consumer, Handed};
+use crate::{Answer, Carrier, Consumer, Handed, Owner};
 
 pub type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -33,14 +33,16 @@ struct Subscriber {
 }
 
 /// The thread ends once the carrier, its consumers and their events have all been dropped.
-pub fn start<S: Server>(
+pub(crate) fn start<S: Server>(
+    owner: Owner,
     open: impl AsyncFnOnce() -> Result<S> + Send + 'static,
 ) -> Arc<dyn Carrier> {
-    let (requests, mut received) = mpsc::unbounded_channel();
+    let (requests, mut received) = mpsc::unbounded_channel::<(String, Request)>();
     let dispatch = async move || {
         let outbox = open().await.map(|server| Rc::new(Outbox::new(server)));
         while let Some((topic, request)) = received.recv().await {
-            serve(&outbox, topic, request);
+            let named = if owner == Owner::Tactus { check_name("topic", &topic) } else { Ok(()) };
+            serve(named.and_then(|()| outbox.clone()), topic, request);
         }
     };
     let run = move || {
@@ -55,8 +57,7 @@ pub fn start<S: Server>(
     Arc::new(Client(requests))
 }
 
-fn serve<S: Server>(outbox: &Result<Rc<Outbox<S>>>, topic: String, request: Request) {
-    let outbox = check_name("topic", &topic).and_then(|()| outbox.clone());
+fn serve<S: Server>(outbox: Result<Rc<Outbox<S>>>, topic: String, request: Request) {
     match request {
         Request::Publish(letter) => match outbox {
             Ok(outbox) => outbox.post(topic, letter),

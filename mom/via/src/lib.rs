@@ -22,10 +22,49 @@ pub use tactus_mom::backend::Answer;
 pub fn open(settings: &Via, node: &str) -> Arc<dyn Carrier> {
     let node = node.to_owned();
     match settings.clone() {
-        Via::Nats(nats) => client::start(async move || nats::JetStream::open(&nats, &node).await),
-        Via::Redis { url } => client::start(async move || redis::Redis::open(&url, node)),
-        Via::Kafka { url } => client::start(async move || kafka::Kafka::open(&url, &node)),
+        Via::Nats(nats) => {
+            client::start(Owner::Tactus, async move || nats::JetStream::open(&nats, &node).await)
+        }
+        Via::Redis { url } => client::start(Owner::Tactus, async move || {
+            redis::Redis::open(&url, None, node, Owner::Tactus)
+        }),
+        Via::Kafka { url } => client::start(Owner::Tactus, async move || {
+            kafka::Kafka::open(&url, &node, Owner::Tactus)
+        }),
     }
+}
+
+/// The same for the streams of other programs on Redis. `login` is `user:password` or a password.
+/// The carrier's thread calls `first` first.
+pub fn open_redis(
+    url: String,
+    login: Option<String>,
+    node: String,
+    first: impl FnOnce() + Send + 'static,
+) -> Arc<dyn Carrier> {
+    client::start(Owner::Others, async move || {
+        first();
+        redis::Redis::open(&url, login.as_deref(), node, Owner::Others)
+    })
+}
+
+/// And for their topics on Kafka.
+pub fn open_kafka(
+    url: String,
+    node: String,
+    first: impl FnOnce() + Send + 'static,
+) -> Arc<dyn Carrier> {
+    client::start(Owner::Others, async move || {
+        first();
+        kafka::Kafka::open(&url, &node, Owner::Others)
+    })
+}
+
+/// Whose a carrier's topics are. Those of others have any name, and are never trimmed.
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    Tactus,
+    Others,
 }
 
 /// A server that keeps events until they are acknowledged. No call blocks: a loop of any class may
@@ -61,6 +100,8 @@ pub trait Consumer: Send {
 pub struct Handed {
     /// What was published.
     pub event: Bytes,
+    /// What the server keeps beside it, as an event's attributes.
+    pub notes: Vec<(String, Bytes)>,
     /// How to say that it has been dealt with.
     pub ack: Box<dyn Ack>,
 }

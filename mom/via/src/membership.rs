@@ -115,7 +115,9 @@ impl<M: Member> Membership<'_, M> {
         let mut events = Vec::with_capacity(taken.len());
         for ((id, taken), ack) in taken.into_iter().zip(tickets) {
             match self.check(self.member.load(&id, taken).await).await {
-                Some(Some(event)) => events.push(Handed { event, ack }),
+                Some(Some(event)) => {
+                    events.push(Handed { event, notes: self.member.notes(&id), ack });
+                }
                 Some(None) => {
                     eprintln!("warning: the server has lost a large event of `{}`", self.topic);
                     ack.done();

@@ -53,6 +53,11 @@ pub trait Member {
         Ok(Some(taken))
     }
 
+    /// What the server keeps beside an event.
+    fn notes(&self, _: &Self::Id) -> Vec<(String, Bytes)> {
+        Vec::new()
+    }
+
     /// Tells the server what has become of some events.
     async fn settle(&self, verdict: Verdict, ids: &[Self::Id]) -> Result;
 

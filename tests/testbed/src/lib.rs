@@ -5,6 +5,7 @@ mod capture;
 mod channels;
 mod daemon;
 mod kafka;
+mod mosquitto;
 mod nats;
 mod network;
 mod redis;
@@ -18,9 +19,11 @@ pub use capture::{Capture, Flow};
 pub use channels::{channel, plugins};
 pub use daemon::Daemon;
 pub use kafka::Kafka;
+pub use mosquitto::Mosquitto;
 pub use nats::Nats;
 pub use network::{Host, Network};
 pub use redis::Redis;
+pub use site::free_ports;
 pub use switch::Counted;
 
 /// Tries until there is an answer, and panics after a minute without one.

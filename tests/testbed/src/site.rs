@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::{Daemon, wait_for};
 
 /// Free ports on a loopback address of their own, so that nothing takes one while its server is down.
-pub(crate) fn free_ports(count: usize) -> Vec<SocketAddr> {
+pub fn free_ports(count: usize) -> Vec<SocketAddr> {
     static TAKEN: AtomicU8 = AtomicU8::new(0);
     let [.., high, low] = process::id().to_be_bytes();
     let address = Ipv4Addr::new(127, 250 - TAKEN.fetch_add(1, Relaxed) % 250, high, low);

@@ -15,11 +15,29 @@ pub struct Place {
     pub address: SocketAddr,
 }
 
+/// What has crossed one channel.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Traffic {
+    /// The frames that were sent and received.
+    pub frames: [u64; 2],
+    /// Their bytes.
+    pub bytes: [u64; 2],
+}
+
+impl Traffic {
+    pub(crate) fn count(&mut self, is_received: bool, bytes: usize) {
+        self.frames[usize::from(is_received)] += 1;
+        self.bytes[usize::from(is_received)] += bytes as u64;
+    }
+}
+
 pub struct Lanes {
     /// What the bond's user has yet to hear.
     pub news: Vec<Arrival>,
     /// Whether a session owes a receipt, or has a lane to dial again.
     pub has_chores: bool,
+    /// By channel.
+    pub traffic: Vec<Traffic>,
     channels: Vec<Box<dyn Channel>>,
     /// Those that their channel says are up. A link can outlast the session that dialled it.
     linked: FxHashSet<Place>,
@@ -31,7 +49,16 @@ pub struct Lanes {
 impl Lanes {
     pub fn new(channels: Vec<Box<dyn Channel>>, last: Epoch) -> Self {
         let (news, has_chores, linked, owners, head) = Default::default();
-        Self { news, has_chores, channels, linked, owners, last, head }
+        Self {
+            traffic: vec![Traffic::default(); channels.len()],
+            news,
+            has_chores,
+            channels,
+            linked,
+            owners,
+            last,
+            head,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -84,6 +111,8 @@ impl Lanes {
         self.head.clear();
         self.head.extend_from_slice(head);
         mark.append_to(&mut self.head);
+        self.traffic[to.channel]
+            .count(false, self.head.len() + parts.iter().map(Bytes::len).sum::<usize>());
         self.channels[to.channel].send(to.address, &self.head, parts);
     }
 }

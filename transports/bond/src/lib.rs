@@ -21,6 +21,7 @@ use rustc_hash::FxHashMap;
 use tactus_link::{Arrival, Channel};
 use tokio::time::{Sleep, sleep};
 
+pub use crate::lanes::Traffic;
 use crate::lanes::{Lanes, Place};
 use crate::mark::{Epoch, Mark};
 use crate::session::Session;
@@ -105,6 +106,11 @@ impl Bond {
         self.state.borrow().sessions.get(&peer)?.best(flow)
     }
 
+    /// What has crossed each channel.
+    pub fn traffic(&self) -> Vec<Traffic> {
+        self.state.borrow().lanes.traffic.clone()
+    }
+
     /// The peers that are up though a channel to them is down, each with that channel.
     pub fn failures(&self) -> Vec<(SocketAddr, usize)> {
         let state = self.state.borrow();
@@ -163,6 +169,7 @@ impl State {
                 }
             }
             Arrival::Frame { from, mut head, payload } => {
+                self.lanes.traffic[channel].count(true, head.len() + payload.len());
                 let place = Place { channel, address: from };
                 let owner = self.lanes.owner(place);
                 match (Mark::take(&mut head), owner) {

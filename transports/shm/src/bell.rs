@@ -36,6 +36,12 @@ impl Bell {
         let _ = futex::wait(&self.0, futex::Flags::empty(), 1, None);
     }
 
+    /// The same, for `limit` at most.
+    pub fn sleep_for(&self, limit: std::time::Duration) {
+        use rustix::thread::futex;
+        let _ = futex::wait(&self.0, futex::Flags::empty(), 1, limit.try_into().ok().as_ref());
+    }
+
     /// Ends a [`sleep`](Self::sleep) in any process.
     pub fn ring(&self) {
         use rustix::thread::futex;

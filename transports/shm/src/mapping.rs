@@ -78,6 +78,12 @@ impl Mapping {
         unsafe { slice::from_raw_parts_mut(self.start(&range), range.len()) }
     }
 
+    /// Where a range starts, for a holder that has been lent it. Panics if it is not inside the mapping.
+    pub fn start(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= self.len, "outside the mapping");
+        self.base.wrapping_add(range.start)
+    }
+
     /// Copies the range `from` to the offset `to`.
     pub fn copy(&mut self, from: Range<usize>, to: usize) {
         let (len, to) = (from.len(), self.start(&(to..to + from.len())));
@@ -91,11 +97,6 @@ impl Mapping {
         // SAFETY: in bounds. Only `Buffer` calls this, through `&mut`, past the end of every
         // slice that it has given out, and the allocator gives no two buffers the same block.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) }
-    }
-
-    fn start(&self, range: &Range<usize>) -> *mut u8 {
-        assert!(range.start <= range.end && range.end <= self.len, "outside the mapping");
-        self.base.wrapping_add(range.start)
     }
 }
 

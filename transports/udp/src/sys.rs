@@ -126,7 +126,7 @@ pub fn receive(
     ) = unsafe { zeroed() };
     let mut len = 0;
     for ((parts, header), slot) in
-        parts.iter_mut().zip(&mut headers).zip(space.chunks_exact_mut(LONGEST))
+        parts.iter_mut().zip(&mut headers).zip(space.as_chunks_mut::<LONGEST>().0)
     {
         parts.bytes = iovec { iov_base: slot.as_mut_ptr().cast(), iov_len: slot.len() };
         let header = &mut header.msg_hdr;
@@ -144,7 +144,7 @@ pub fn receive(
     })?;
 
     for ((parts, header), slot) in
-        parts.iter().zip(&headers).zip(space.chunks_exact(LONGEST)).take(received)
+        parts.iter().zip(&headers).zip(space.as_chunks::<LONGEST>().0).take(received)
     {
         // SAFETY: the kernel wrote an address of that length there.
         let address = unsafe {

@@ -10,7 +10,7 @@ use tactus_mom::Key;
 
 use super::reply::{self, Payload};
 use super::{Source, request};
-use crate::Workflow;
+use crate::{Until, Workflow};
 
 /// Runs the event while the caller waits.
 pub(super) async fn invoke(
@@ -38,7 +38,7 @@ pub(super) async fn invoke(
     drop((head, body));
     // What came from the caller shapes nothing: the type of a request says nothing of its answer's.
     let from_request = submission.event.attributes.len();
-    let (mut split, result) = (None, workflow.submit(run, submission).await);
+    let (mut split, result) = (None, workflow.submit(run, submission, Until::Ended).await);
     let response = result.and_then(|output| {
         let Some(output) = output else { return Ok(reply::empty(StatusCode::NO_CONTENT)) };
         split = traced.map(|began| output.split(began.elapsed()));

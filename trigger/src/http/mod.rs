@@ -1,6 +1,7 @@
 //! The HTTP trigger: `/invoke/NAME` and `/runs/ID`, over HTTP/1.1 and HTTP/2.
 
 mod auth;
+mod cloudevents;
 mod invoke;
 mod mailbox;
 mod meter;

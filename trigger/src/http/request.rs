@@ -10,14 +10,16 @@ use hyper::body::Frame;
 use hyper::header::{self, HeaderName};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
-use tactus_model::{Failure, Problem, RunId, attributes, parse_time, show_size, show_time};
+use tactus_model::{
+    Failure, Problem, RunId, TraceParent, attributes, parse_time, show_size, show_time,
+};
 use tactus_mom::Event;
 use tactus_shm::Buffer;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Source;
 use super::meter::LEAST_PROGRESS;
 use super::reply::{self, Payload};
+use super::{Source, cloudevents};
 use crate::Workflow;
 
 /// Asks for the time of each stage.
@@ -74,12 +76,19 @@ pub(super) async fn read(
     workflow: &impl Workflow,
     make_room: impl Fn() -> bool,
 ) -> Result<Event, Problem> {
-    let encoded = encode(head, run, &workflow.plan().name);
+    let mut encoded = encode(head, run, &workflow.plan().name);
+    let is_structured = cloudevents::read_head(&head.headers, &mut encoded)?;
     if encoded.len() > attributes::MAX_SIZE {
         let detail = format!("the path and headers are over {}", show_size(attributes::MAX_SIZE));
         return Err(Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail));
     }
-    let body = read_body(body, workflow, &make_room).await?;
+    let mut body = read_body(body, workflow, &make_room).await?;
+    if is_structured {
+        let data = cloudevents::unwrap(&body, &mut encoded)?;
+        let mut draft = with_room(&make_room, || workflow.admission().draft(data.len()))?;
+        with_room(&make_room, || draft.append(&data))?;
+        body = draft.finish();
+    }
     let attributes = with_room(&make_room, || workflow.admission().attach(&encoded))?;
     Ok(Event::new(attributes, body, head.headers.contains_key(TRACE)))
 }
@@ -200,6 +209,10 @@ fn encode(head: &Parts, run: RunId, workflow: &str) -> Vec<u8> {
         push(&entry[..key_len], &entry[key_len..]);
         if name == KEY.0 {
             push(attributes::KEY.as_bytes(), &entry[key_len..]);
+        } else if name.as_str() == attributes::TRACE_PARENT
+            && TraceParent::parse(&entry[key_len..]).is_some()
+        {
+            push(attributes::TRACE_PARENT.as_bytes(), &entry[key_len..]);
         }
     }
     encoded

@@ -64,6 +64,21 @@ impl<W: Workflow> Routes<W> {
         };
     }
 
+    /// The versions of a workflow that this loop serves.
+    pub fn here(&self, name: &str) -> Result<Rc<Versions<W>>, Problem> {
+        match self.table.borrow().get(name) {
+            Some(Route::Here(versions)) => Ok(versions.clone()),
+            Some(Route::Elsewhere(_)) => Err(Problem::new(
+                StatusCode::GONE,
+                format!("`{name}` has moved to another class; attach again"),
+            )),
+            Some(Route::Unavailable(why)) => {
+                Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why))
+            }
+            None => Err(Problem::no_workflow(name)),
+        }
+    }
+
     pub(super) async fn answer(
         &self,
         request: Request<impl Source>,

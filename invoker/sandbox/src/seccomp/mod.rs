@@ -144,9 +144,9 @@ impl Rules {
         }
     }
 
-    fn sockets(&mut self, Sandbox { walls, quota, .. }: &Sandbox) {
+    fn sockets(&mut self, Sandbox { walls, quota, loopback, .. }: &Sandbox) {
         // The warden refuses, and can then tell the log why.
-        let network = if quota.network { Action::Allow } else { Action::Ask };
+        let network = if quota.network || *loopback { Action::Allow } else { Action::Ask };
         NETWORKS.iter().for_each(|&family| self.add(SYS_socket, &[is(0, family)], network));
         if quota.network {
             self.add(SYS_socket, &[is(0, AF_NETLINK), is(2, NETLINK_ROUTE)], Action::Allow);

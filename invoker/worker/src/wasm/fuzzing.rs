@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use anyhow::Result;
 use tactus_model::Plan;
@@ -50,7 +51,7 @@ impl Host {
 
     /// A fresh instance, at work on `job`.
     pub fn begin(&self, job: Job, is_command: bool) -> Result<Instance> {
-        self.0.world.event.lock().begin(job);
+        self.0.world.event.lock().begin(job, Instant::now());
         if is_command {
             self.0.world.event.lock().render()?;
         }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use tactus_model::{Record, RunId, Status, Timestamp};
-use tactus_mom::backend::{Outcome, Stored, rules};
+use tactus_model::{Problem, Record, RunId, Status, Timestamp};
+use tactus_mom::backend::{Intake, Outcome, Stored, rules};
 
 use super::bodies::Packed;
 use super::row::{decode, encode};
@@ -15,6 +15,9 @@ use crate::{Result, holder};
 
 /// The most runs that one pile has swept before the others get their turn.
 const CHORE: usize = 10_000;
+
+/// The position of a run that was never in a queue. No queue gets this far.
+const UNQUEUED: u64 = 1 << 52;
 
 /// The keys of piles in [`Shelf::Ended`]. Without a status or a `keep`, those of any.
 pub(super) fn pile(workflow: &str, status: Option<Status>, keep: Option<Duration>) -> String {
@@ -40,6 +43,18 @@ impl Store {
         }
         let Some(row) = row else { return Ok(false) };
         self.dequeue(known, &row).await.map(|()| true)
+    }
+
+    pub async fn bury(&self, intake: Intake, why: Problem) -> Result<()> {
+        let Intake { run, workflow, accepted, terms, auth, event, .. } = intake;
+        let record = rules::queued(run, workflow, self.clock.shared(accepted), auth);
+        let Packed { event, body, upload } = self.pack(&record, &{ event }).await?;
+        let (key, ending, claim, revision) = Default::default();
+        let row =
+            Row { record, terms, key, position: UNQUEUED, ending, claim, body, event, revision };
+        self.end(row, None, &Err(why)).await?.ok_or_else(|| self.contended())?;
+        self.withdraw(upload).await;
+        Ok(())
     }
 
     async fn end(&self, open: Row, version: Option<u64>, outcome: &Outcome) -> Result<Option<Row>> {

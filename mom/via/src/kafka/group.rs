@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
@@ -17,6 +16,7 @@ use tokio::sync::Notify;
 
 use super::ledger::Ledger;
 use super::lock;
+use super::reader::Fetched;
 use crate::server::PATIENCE;
 
 /// What has been acknowledged is committed this often.
@@ -39,7 +39,7 @@ pub struct Partition {
     /// A verdict counts only if its event was read under this random number.
     pub tenure: u64,
     /// The events that were given back.
-    pub returned: VecDeque<(i64, Bytes)>,
+    pub returned: VecDeque<Arc<Fetched>>,
     /// How many are out.
     pub held: usize,
     /// Another member is to have it, as soon as none is out.

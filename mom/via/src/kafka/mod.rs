@@ -19,6 +19,7 @@ use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::sleep;
 
 use self::reader::Reader;
+use crate::Owner;
 use crate::server::{MIB, PATIENCE, POLL, Result, Server, TIME_PER_MIB, unavailable};
 
 /// So many members of a group can be at work.
@@ -34,6 +35,7 @@ pub struct Kafka {
     /// For events of a mebibyte and more, which get longer.
     bulk: FutureProducer<Trouble>,
     trouble: Trouble,
+    owner: Owner,
 }
 
 /// Why a connection last failed, which the errors of calls do not say.
@@ -53,7 +55,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Kafka {
-    pub fn open(url: &str, node: &str) -> Result<Self> {
+    pub fn open(url: &str, node: &str, owner: Owner) -> Result<Self> {
         let mut config = ClientConfig::new();
         config
             .set("bootstrap.servers", url)
@@ -76,7 +78,7 @@ impl Kafka {
         // A client is not to go on sending an event long after its caller has been told 503.
         let bulk = producer(PATIENCE + TIME_PER_MIB * Self::LIMIT as u32)?;
         let producer = producer(PATIENCE - POLL)?;
-        Ok(Self { config, producer, bulk, trouble })
+        Ok(Self { config, producer, bulk, trouble, owner })
     }
 
     fn problem(&self, error: impl Display) -> Problem {
@@ -107,6 +109,12 @@ impl Kafka {
             .set("segment.ms", &segment)
             // Else an event's age would be by the publisher's clock.
             .set("message.timestamp.type", "LogAppendTime");
+        // With the broker's own defaults.
+        let new = if self.owner == Owner::Others {
+            NewTopic::new(topic, -1, TopicReplication::Fixed(-1))
+        } else {
+            new
+        };
         let admin: AdminClient<_> = self.config.create().map_err(|error| self.problem(error))?;
         let options = AdminOptions::new().request_timeout(Some(PATIENCE));
         let created = admin.create_topics([&new], &options).await;

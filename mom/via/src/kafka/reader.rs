@@ -7,9 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
+use rdkafka::message::{Headers, Message};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -31,9 +31,14 @@ pub struct Reader {
 pub struct Place {
     partition: i32,
     tenure: u64,
-    offset: i64,
     /// The broker cannot be asked for one event again, so it is kept in case it is given back.
+    fetched: Arc<Fetched>,
+}
+
+pub struct Fetched {
+    offset: i64,
     event: Bytes,
+    notes: Vec<(String, Bytes)>,
 }
 
 impl Reader {
@@ -79,17 +84,18 @@ impl Reader {
         while !turns.is_empty() && taken.len() < most {
             turns.retain_mut(|(number, partition)| {
                 let next = if taken.len() < most { self.next(partition) } else { None };
-                let Some((offset, event)) = next else { return false };
+                let Some(fetched) = next else { return false };
                 partition.held += 1;
                 let (partition, tenure) = (**number, partition.tenure);
-                taken.push((Place { partition, tenure, offset, event: event.clone() }, event));
+                let event = fetched.event.clone();
+                taken.push((Place { partition, tenure, fetched }, event));
                 true
             });
         }
         taken
     }
 
-    fn next(&self, partition: &mut Partition) -> Option<(i64, Bytes)> {
+    fn next(&self, partition: &mut Partition) -> Option<Arc<Fetched>> {
         if let Some(returned) = partition.returned.pop_front() {
             return Some(returned);
         }
@@ -107,7 +113,17 @@ impl Reader {
             }
             if partition.ledger.read(message.offset()) {
                 let event = Bytes::copy_from_slice(message.payload().unwrap_or_default());
-                return Some((message.offset(), event));
+                let headers = message.headers().into_iter().flat_map(Headers::iter);
+                let headers = headers.map(|header| {
+                    (
+                        format!("header.{}", header.key.to_lowercase()),
+                        header.value.unwrap_or_default(),
+                    )
+                });
+                let notes = headers.chain(message.key().map(|key| ("key".into(), key)));
+                let notes =
+                    notes.map(|(name, value)| (name, Bytes::copy_from_slice(value))).collect();
+                return Some(Fetched { offset: message.offset(), event, notes }.into());
             }
         }
     }
@@ -145,6 +161,11 @@ impl Member for Reader {
         Ok(self.ready(most))
     }
 
+    fn notes(&self, Place { partition, fetched, .. }: &Place) -> Vec<(String, Bytes)> {
+        let id = ("id".into(), format!("{partition}-{}", fetched.offset).into());
+        fetched.notes.iter().cloned().chain([id]).collect()
+    }
+
     async fn settle(&self, verdict: Verdict, places: &[Place]) -> Result {
         let mut partitions = lock(&self.shared.partitions);
         for place in places {
@@ -155,11 +176,11 @@ impl Member for Reader {
             match verdict {
                 Verdict::Held => break,
                 Verdict::Done => {
-                    partition.ledger.close(place.offset);
+                    partition.ledger.close(place.fetched.offset);
                     partition.needs_commit = true;
                 }
                 Verdict::Returned => {
-                    partition.returned.push_back((place.offset, place.event.clone()));
+                    partition.returned.push_back(place.fetched.clone());
                     self.shared.news.notify_one();
                 }
             }

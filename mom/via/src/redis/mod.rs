@@ -4,6 +4,7 @@
 mod pool;
 
 use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use redis::{RedisResult, Value, cmd, pipe};
 use tokio::time::Instant;
 
 use self::pool::Pool;
+use crate::Owner;
 use crate::server::{LEASE, Member, POLL, Result, Server, Verdict};
 
 const FIELD: &str = "event";
@@ -23,6 +25,7 @@ const LEASE_MS: u64 = LEASE.as_millis() as u64;
 pub struct Redis {
     pool: Rc<Pool>,
     node: String,
+    owner: Owner,
 }
 
 pub struct Reader {
@@ -33,11 +36,12 @@ pub struct Reader {
     name: String,
     /// When to look for leases that have run out.
     next_search: Cell<Instant>,
+    owner: Owner,
 }
 
 impl Redis {
-    pub fn open(url: &str, node: String) -> Result<Self> {
-        Ok(Self { pool: Rc::new(Pool::new(url)?), node })
+    pub fn open(url: &str, login: Option<&str>, node: String, owner: Owner) -> Result<Self> {
+        Ok(Self { pool: Rc::new(Pool::new(url, login)?), node, owner })
     }
 }
 
@@ -71,6 +75,7 @@ impl Server for Redis {
             group: group.into(),
             name: self.node.clone(),
             next_search: Cell::new(Instant::now()),
+            owner: self.owner,
         }
     }
 }
@@ -128,6 +133,31 @@ impl Reader {
     }
 }
 
+/// The value of [`FIELD`] if an entry has no other, and else all its fields as a JSON object.
+fn event(fields: HashMap<String, Value>) -> Bytes {
+    let bytes = |(name, value)| {
+        if let Value::BulkString(bytes) = value { Some((name, bytes)) } else { None }
+    };
+    let mut fields: BTreeMap<_, _> = fields.into_iter().filter_map(bytes).collect();
+    if fields.len() == 1
+        && let Some(event) = fields.remove(FIELD)
+    {
+        return event.into();
+    }
+    let mut json = vec![b'{'];
+    for (name, value) in fields {
+        json.extend((json.len() > 1).then_some(b','));
+        json.extend(format!("{}:", serde_json::Value::from(name)).into_bytes());
+        match String::from_utf8(value) {
+            // A field has no type, and `007` is no number.
+            Ok(text) => json.extend(serde_json::Value::from(text).to_string().into_bytes()),
+            Err(other) => tactus_model::push_value(&mut json, other.as_bytes()),
+        }
+    }
+    json.push(b'}');
+    json.into()
+}
+
 /// The two numbers of an entry's id.
 fn place(id: &str) -> (u64, u64) {
     let parse = |(time, count): (&str, &str)| Some((time.parse().ok()?, count.parse().ok()?));
@@ -152,11 +182,7 @@ impl Member for Reader {
             none if none.is_empty() => self.fresh(redis, most).await,
             entries => Ok(entries),
         };
-        let open = |mut entry: StreamId| match entry.map.remove(FIELD) {
-            Some(Value::BulkString(event)) => (entry.id, event.into()),
-            // Another program wrote it. It is handed out all the same, or it would stay for ever.
-            _ => (entry.id, Bytes::new()),
-        };
+        let open = |entry: StreamId| (entry.id, event(entry.map));
         Ok(self.pool.with(take).await?.into_iter().map(open).collect())
     }
 
@@ -174,7 +200,14 @@ impl Member for Reader {
         self.pool.with(async |redis| command.exec_async(redis).await).await
     }
 
+    fn notes(&self, id: &String) -> Vec<(String, Bytes)> {
+        vec![("id".into(), id.clone().into())]
+    }
+
     async fn trim(&self) -> Result {
+        if self.owner == Owner::Others {
+            return Ok(());
+        }
         let trim = async |redis: &mut _| {
             let Some((time, count)) = self.floor(redis).await? else { return Ok(()) };
             let floor = format!("{time}-{count}");

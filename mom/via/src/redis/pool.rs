@@ -16,15 +16,24 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(url: &str) -> Result<Self> {
+    pub fn new(url: &str, login: Option<&str>) -> Result<Self> {
         // A reply may be too large for any one timeout, so it is TCP that notices a dead peer.
         let probes = TcpKeepalive::new().with_time(PATIENCE).with_interval(Duration::from_secs(1));
         let tcp = TcpSettings::default()
             .set_nodelay(true)
             .set_keepalive(probes)
             .set_user_timeout(2 * PATIENCE);
-        let client =
-            url.into_connection_info().and_then(|to| Client::open(to.set_tcp_settings(tcp)));
+        let client = url.into_connection_info().and_then(|to| {
+            let settings = to.redis_settings().clone();
+            let settings = match login.map(|login| (login, login.split_once(':'))) {
+                Some((_, Some((user, password)))) => {
+                    settings.set_username(user).set_password(password)
+                }
+                Some((password, None)) => settings.set_password(password),
+                None => settings,
+            };
+            Client::open(to.set_redis_settings(settings).set_tcp_settings(tcp))
+        });
         let client = client.map_err(|error| unavailable(format!("bad URL for Redis: {error}")))?;
         Ok(Self { client, idle: RefCell::default() })
     }

@@ -82,7 +82,7 @@ pub fn number(event: &Bytes) -> u32 {
 
 /// Acknowledges them, and returns their numbers.
 pub fn finish(events: impl IntoIterator<Item = Handed>) -> Vec<u32> {
-    let finish = |Handed { event, ack }| {
+    let finish = |Handed { event, ack, .. }| {
         ack.done();
         number(&event)
     };

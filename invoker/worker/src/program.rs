@@ -1,17 +1,50 @@
 //! Finding a stage's program at deploy, and making sure that the kernel will run it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{Access, access};
 use tactus_sandbox::interpreter_of;
 
 use crate::elf;
+use crate::segment::Setting;
+
+/// How to start a stage's program.
+pub(crate) struct Program {
+    path: PathBuf,
+    arguments: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// A library in this process may change the current one.
+    folder: PathBuf,
+}
+
+impl Program {
+    /// The first of `words`, with the others as its arguments.
+    pub fn new(words: &[String], &Setting { orders, stage, id, .. }: &Setting) -> Result<Self> {
+        let (mut env, folder) = (orders.env.clone(), orders.layout.working_folder());
+        env.extend(stage.env.clone());
+        if let Some(packages) = orders.packages.get(&id) {
+            let own = env.get("PYTHONPATH").map(|own| format!("{own}:")).unwrap_or_default();
+            env.insert("PYTHONPATH".into(), format!("{own}{}", packages.display()));
+        }
+        let path = find(&words[0], &folder, &env["PATH"])
+            .with_context(|| format!("cannot run `{}`", words[0]))?;
+        Ok(Self { path, arguments: words[1..].into(), env, folder })
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(&self.arguments).current_dir(&self.folder).env_clear().envs(&self.env);
+        command
+    }
+}
 
 /// The file that `word` names: an uploaded program, or else one on `search`, which is `$PATH`.
-pub(super) fn find(word: &str, folder: &Path, search: &str) -> Result<PathBuf> {
+fn find(word: &str, folder: &Path, search: &str) -> Result<PathBuf> {
     let beside = folder.join(word);
     let runnable = beside.is_file() && access(&beside, Access::EXEC_OK).is_ok();
     let program = match which::which_in(word, Some(search), folder) {

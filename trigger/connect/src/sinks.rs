@@ -1,0 +1,248 @@
+//! Taking a version's outputs to its sinks. Each sink has a queue, and sends in order whatever is ready.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use tactus_model::{Plan, Problem, Protocol, Retry, RunId, StageId, Target, Timestamp, attributes};
+use tactus_mom::backend::Stored;
+use tactus_mom::{Event, lend};
+use tactus_topics::Topics;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+use crate::webhook::Webhook;
+use crate::{Accesses, Result, Surroundings, mqtt, nats, streams};
+
+/// With this many outputs waiting, the sources that can wait do.
+const CROWDED: usize = 1024;
+/// Beyond this many for one sink, an output is a dead letter at once.
+const DEPTH: usize = 10_000;
+/// A version that has retired makes no longer pause, so that it does not hold up a node that stops.
+const LAST_PAUSE: Duration = Duration::from_secs(1);
+
+/// One kind of sink.
+pub(crate) trait Outlet {
+    /// The most events in one call.
+    const BATCH: usize = 256;
+
+    /// Returns once the other side has them all. After an error it may have some.
+    async fn send(&mut self, events: &[Stored]) -> Result;
+}
+
+type Letter = (Stored, oneshot::Sender<Result>);
+/// Adds a line to the workflow's log.
+type Note = Rc<dyn Fn(String)>;
+
+/// The sinks of one version. Once this is dropped they send what they have, and end.
+pub struct Sinks {
+    plan: Arc<Plan>,
+    queues: Vec<mpsc::Sender<Letter>>,
+    surroundings: Rc<Surroundings>,
+    note: Note,
+    waiting: Rc<Cell<usize>>,
+}
+
+impl Sinks {
+    /// Call it on the loop.
+    pub fn start(
+        plan: Arc<Plan>,
+        accesses: &Accesses,
+        surroundings: Rc<Surroundings>,
+        note: Note,
+    ) -> Self {
+        let start =
+            |(sink, access): (&tactus_model::Located<tactus_model::Sink>, &crate::Access)| {
+                let ((queue, letters), access) = (mpsc::channel(DEPTH), access.clone());
+                let post = Post {
+                    letters,
+                    retry: sink.value.retry,
+                    name: sink.value.target.to_string(),
+                    note: note.clone(),
+                };
+                let (target, surroundings) = (sink.value.target.clone(), surroundings.clone());
+                spawn_local(async move {
+                    match target {
+                        Target::Topic(name) => {
+                            post.run(Ok((surroundings.topics.clone(), name))).await;
+                        }
+                        Target::Server(to) => match to.protocol {
+                            Protocol::Mqtt => post.run(Ok(mqtt::Publisher::new(to, access))).await,
+                            Protocol::Nats => {
+                                post.run(nats::Publisher::new(to, &access, &surroundings).await)
+                                    .await;
+                            }
+                            Protocol::Redis | Protocol::Kafka => {
+                                post.run(Ok(streams::Stream::open(&to, access, &surroundings)))
+                                    .await;
+                            }
+                            Protocol::Webhook => post.run(Webhook::new(&to.url, access)).await,
+                        },
+                    }
+                });
+                queue
+            };
+        let queues = plan.sinks.iter().zip(&accesses.sinks).map(start).collect();
+        Self { plan, queues, surroundings, note, waiting: Rc::default() }
+    }
+
+    /// Whether they are falling behind.
+    pub fn is_crowded(&self) -> bool {
+        self.waiting.get() >= CROWDED
+    }
+
+    /// Queues the output of a run that ended at `stage`, of whose attributes `given` bytes were its
+    /// input's. The future says how many sinks took it and how many did not, once it is a dead letter
+    /// for those. There is none if no sink wants it.
+    pub fn deliver(
+        &self,
+        run: RunId,
+        stage: StageId,
+        output: &mut Event,
+        given: usize,
+    ) -> Option<impl Future<Output = [usize; 2]> + use<>> {
+        let sinks = self.plan.sinks.iter().map(|sink| &sink.value).zip(&self.queues);
+        let mut sinks =
+            sinks.filter(|(sink, _)| sink.from.is_none_or(|from| from == stage)).peekable();
+        sinks.peek()?;
+        let (body, mut encoded) = (lend(output.body.share(0..output.body.len())?), Vec::new());
+        let (before, set) = output.attributes.split_at(given.min(output.attributes.len()));
+        let is_kept = |key: &[u8]| {
+            [attributes::KEY, attributes::TRACE_PARENT].iter().any(|kept| kept.as_bytes() == key)
+        };
+        for (key, value) in attributes::entries(before)
+            .filter(|(key, _)| is_kept(key))
+            .chain(attributes::entries(set))
+        {
+            attributes::push_foreign(&mut encoded, &String::from_utf8_lossy(key), value);
+        }
+        attributes::push(&mut encoded, attributes::RUN.as_bytes(), run.as_bytes());
+        attributes::push(&mut encoded, attributes::WORKFLOW.as_bytes(), self.plan.name.as_bytes());
+        let event = Stored { attributes: encoded.into(), body };
+        let sent: Vec<_> = sinks
+            .map(|(sink, queue)| (sink.target.to_string(), self.post(queue, event.clone())))
+            .collect();
+        let (plan, surroundings, note) =
+            (self.plan.clone(), self.surroundings.clone(), self.note.clone());
+        Some(async move {
+            let mut counts = [0, 0];
+            for (name, sent) in sent {
+                let sent = sent.await;
+                counts[usize::from(sent.is_err())] += 1;
+                let Err(why) = sent else { continue };
+                let mut marked = event.attributes.to_vec();
+                attributes::push(&mut marked, attributes::SINK.as_bytes(), name.as_bytes());
+                let (letter, id) = (
+                    Stored { attributes: marked.into(), ..event.clone() },
+                    RunId::sortable(Timestamp::now(), rand::random()),
+                );
+                let why = refusal(&name, &format!("{why}; this is the output of run {run}"));
+                if let Err(fault) = surroundings.bury(&plan, id, letter, why).await {
+                    note(format!(
+                        "the output of run {run} is lost, as {name} did not take it and it cannot be stored: {fault}"
+                    ));
+                }
+            }
+            counts
+        })
+    }
+
+    /// Sends a dead letter to the sink that it was for.
+    pub fn redeliver(
+        &self,
+        name: &[u8],
+        event: Stored,
+    ) -> impl Future<Output = std::result::Result<(), Problem>> + use<> {
+        let name = String::from_utf8_lossy(name).into_owned();
+        let index = self.plan.sinks.iter().position(|sink| sink.value.target.to_string() == name);
+        let sent = index.map(|index| self.post(&self.queues[index], event));
+        async move {
+            let sent = sent.ok_or_else(|| refusal(&name, "the workflow has it no more"))?;
+            sent.await.map_err(|why| refusal(&name, &why))
+        }
+    }
+
+    fn post(
+        &self,
+        queue: &mpsc::Sender<Letter>,
+        event: Stored,
+    ) -> impl Future<Output = Result> + use<> {
+        let ((reply, answer), waiting) = (oneshot::channel(), self.waiting.clone());
+        drop(queue.try_send((event, reply)));
+        waiting.update(|count| count + 1);
+        async move {
+            let sent = answer
+                .await
+                .unwrap_or_else(|_| Err(format!("{DEPTH} outputs were waiting for it")));
+            waiting.update(|count| count - 1);
+            sent
+        }
+    }
+}
+
+fn refusal(sink: &str, why: &str) -> Problem {
+    Problem::new(StatusCode::BAD_GATEWAY, format!("the sink {sink} did not take it: {why}"))
+}
+
+struct Post {
+    letters: mpsc::Receiver<Letter>,
+    retry: Retry,
+    name: String,
+    note: Note,
+}
+
+impl Post {
+    async fn run<O: Outlet>(mut self, mut outlet: Result<O>) {
+        let (mut batch, mut is_failing) = (Vec::new(), false);
+        while self.letters.recv_many(&mut batch, O::BATCH).await > 0 {
+            let (events, mut replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+            let mut failures = 0;
+            let sent = loop {
+                let sent = match &mut outlet {
+                    Ok(outlet) => outlet.send(&events).await,
+                    Err(why) => Err(why.clone()),
+                };
+                if std::mem::replace(&mut is_failing, sent.is_err()) != sent.is_err() {
+                    (self.note)(format!(
+                        "{}: {}",
+                        self.name,
+                        sent.as_ref().err().map_or("it takes outputs again", |why| why)
+                    ));
+                }
+                failures += 1;
+                let is_worth = |pause: &Duration| {
+                    sent.is_err() && !(self.letters.is_closed() && *pause > LAST_PAUSE)
+                };
+                match self.retry.pause(failures, rand::random()).filter(is_worth) {
+                    Some(pause) => sleep(pause).await,
+                    None => break sent,
+                }
+            };
+            if sent.is_err() && self.letters.is_closed() {
+                replies.extend(
+                    std::iter::from_fn(|| self.letters.try_recv().ok()).map(|(_, reply)| reply),
+                );
+            }
+            replies.into_iter().for_each(|reply| drop(reply.send(sent.clone())));
+        }
+    }
+}
+
+impl Outlet for (Topics, String) {
+    const BATCH: usize = 1;
+
+    async fn send(&mut self, events: &[Stored]) -> Result {
+        for event in events {
+            self.0.publish(&self.1, event.clone()).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn attribute(event: &Stored, key: &str) -> Option<String> {
+    attributes::get(&event.attributes, key.as_bytes())
+        .map(|value| String::from_utf8_lossy(value).into())
+}
