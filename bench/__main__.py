@@ -30,7 +30,9 @@ def parse_arguments() -> argparse.Namespace:
         prog="python3 -m bench", description="Measure Tactus beside its peers and bare baselines."
     )
     add = parser.add_argument
-    add("scenarios", nargs="*", choices=known, metavar="SCENARIO", help="%(choices)s (default: all)")
+    add(
+        "scenarios", nargs="*", choices=known, metavar="SCENARIO", help="%(choices)s (default: all)"
+    )
     add(
         "--tactus",
         type=Path,
@@ -52,7 +54,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--far", default="", metavar="COMMAND", help="that runs a program there: 'ssh -tt HOST'")
     arguments = parser.parse_args()
 
-    
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"no folder {arguments.json.parent} for --json")
     names = dict.fromkeys(arguments.scenarios or known)

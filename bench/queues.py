@@ -44,7 +44,7 @@ class Queue:
     runs_headers: Sequence[Header] = ()
 
     @staticmethod
-    def on(node: Node, service: Service) -> "Queue":
+    def on(node: Node, service: Service) -> Queue:
         """For a node's only workflow."""
         token = (node.home / "token").read_text().strip()
         return Queue(

@@ -137,7 +137,7 @@ class Tactus(Subject):
     def programs(self) -> tuple[Word, ...]:
         return (self.binary,)
 
-    def having(self, **settings: str | int) -> "Tactus":
+    def having(self, **settings: str | int) -> Tactus:
         return replace(self, settings={**self.settings, **settings})
 
     @contextmanager

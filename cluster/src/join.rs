@@ -64,6 +64,8 @@ impl<N: Node> Arrival<N> {
         // Only now, so that no deploy waits for a node that is still catching up.
         let take_seat = || cluster.take_seat(brought.as_deref().unwrap_or_default());
         let is_cut_off = is_cut_off || !attempt(brought.is_some(), take_seat).await?;
+        let mender = cluster.clone();
+        membership.tasks.spawn(async move { mender.replica.mend().await });
         membership.tasks.spawn(cluster.keep_up(is_cut_off));
         Ok(membership)
     }

@@ -21,10 +21,12 @@ pub struct Alone<N> {
 impl<N: Node> Alone<N> {
     /// Starts all that `replica` holds. If that is a cluster's copy, the file `ties` says so.
     pub async fn start(replica: Replica<N>, ties: PathBuf) -> Arc<Self> {
-        let alone = Self { replica, ties };
+        let alone = Arc::new(Self { replica, ties });
         alone.announce().await;
         alone.replica.start().await;
-        alone.into()
+        let mender = alone.clone();
+        tokio::spawn(async move { mender.replica.mend().await });
+        alone
     }
 
     /// A copy that has been changed is the node's own, which no cluster may overwrite.

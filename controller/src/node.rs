@@ -42,6 +42,10 @@ pub trait Node: Send + Sync + 'static {
     /// Where it listens, and its classes.
     fn describe(&self) -> wire::Node;
 
+    /// Installs a stored version that could not be installed before. Returns whether it is now
+    /// prepared.
+    fn retry(&self, deployed: &Deployed) -> impl Future<Output = bool> + Send;
+
     /// Reads its node file again, and applies it if it suits these workflows.
     fn reload(&self, all: Vec<Release>) -> impl Future<Output = Result<(), String>> + Send;
 

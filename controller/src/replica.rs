@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use tactus_model::Problem;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
 use crate::controller::refuse;
 use crate::secrets::broken;
 use crate::{Artifacts, Catalogue, Deployed, History, Node, Release, Vault};
+
+/// The first and the longest pause between tries to install what is down.
+const MEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_mins(1));
 
 /// Its caller takes the steps of one workflow one at a time.
 pub struct Replica<N> {
@@ -44,6 +49,21 @@ impl<N: Node> Replica<N> {
             self.reconcile(&release.stable.plan.name).await;
         }
         self.collect().await;
+    }
+
+    /// Keeps trying the versions that could not be installed, whose container, say, started late.
+    pub async fn mend(&self) -> ! {
+        let (mut pause, longest) = MEND_AFTER;
+        loop {
+            sleep(pause).await;
+            pause = longest.min(pause * 2);
+            for deployed in self.catalogue.all().iter().flat_map(Release::versions) {
+                if self.node.retry(deployed).await {
+                    let (_alone, name) = (self.settings.write().await, &deployed.plan.name);
+                    self.node.reconcile(name, self.catalogue.current(name)).await;
+                }
+            }
+        }
     }
 
     /// Gets a version ready to serve, until its workflow is next reconciled.

@@ -187,6 +187,7 @@ impl ClassLoop {
     pub fn release(&self, id: u64, hurried: bool) {
         self.tell(move |inside| {
             let Some(Ok(deployment)) = inside.hosted.remove(&id) else { return };
+            deployment.hurry_sinks();
             if hurried || inside.is_stopping || inside.commons.members.borrow().len() < 2 {
                 deployment.set_lingers(false);
             }
@@ -297,6 +298,7 @@ impl ClassLoop {
     pub fn stop_triggers(&self) -> impl Future<Output = ()> + use<> {
         let ending = self.ask(|inside| {
             inside.is_closed = true;
+            inside.hosted.values().flatten().for_each(|version| version.hurry_sinks());
             let ended = inside.triggers.stop_all();
             spawn_local(async { drop(ended.await) })
         });

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use tactus_model::Segment;
 use tactus_model::{Function, Grants, Layout, Plan, Quota};
 use tactus_sandbox::{Access, Container, Places, Sandbox, Walls, adopt, user_ids};
 
@@ -27,6 +28,16 @@ pub fn probe_walls() -> Result<Walls> {
 pub(crate) fn search_path() -> String {
     env::var("PATH").unwrap_or("/usr/bin:/bin".into())
 }
+
+/// The variables that send pip to files.
+const PIP_PATHS: [&str; 6] = [
+    "PIP_CERT",
+    "PIP_CLIENT_CERT",
+    "PIP_CONFIG_FILE",
+    "PIP_FIND_LINKS",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
 
 /// All that the sandboxes of one version are made from.
 pub(crate) struct Confinement {
@@ -76,7 +87,14 @@ impl Confinement {
         compiler.add_own(&self.cache, Access::Write);
         let mut installer = places.clone();
         installer.add_own(&self.packages, Access::Write);
-        installer.add("/etc/pip.conf".as_ref(), Access::Read, false);
+        let named = PIP_PATHS.into_iter().flat_map(std::env::var).collect::<Vec<_>>().join(" ");
+        let paths = named.split_whitespace().map(Path::new).filter(|path| path.is_absolute());
+        for path in paths
+            .chain([Path::new("/etc/pip.conf")])
+            .chain(self.grants.read.iter().map(AsRef::as_ref))
+        {
+            installer.add(path, Access::Read, false);
+        }
         for stage in plan.stages.iter().filter(|stage| stage.requirements.is_some()) {
             installer.add_program(
                 "python3",
@@ -100,27 +118,38 @@ impl Confinement {
         {
             paths.iter().for_each(|path| places.add(path, access, true));
         }
-        let segments = plan.segments.iter().enumerate().map(|(index, segment)| {
+        let segment = |(index, segment): (usize, &Segment)| {
             let mut places = places.clone();
             for stage in plan.stages_of(index) {
                 let Some(own) = stage.function.value.program() else { continue };
-if stage.requirements.is_some() { places.add_own(&self.packages, Access::Read); }
+                if stage.requirements.is_some() {
+                    places.add_own(&self.packages, Access::Read);
+                }
                 let search = stage.env.get("PATH").cloned().unwrap_or_else(search_path);
                 for program in USUAL_INTERPRETERS.into_iter().chain([own]) {
                     places.add_program(program, working, &search);
                 }
             }
             let (quota, first) = (&segment.quota, &plan.stages[segment.stages[0]].name);
-let has_lambda = plan.stages_of(index).any(|stage| matches!(stage.function.value, Function::Lambda(_)));
-let loopback = has_lambda && !quota.network && hosted[index];
-ensure!(!loopback || self.walls.mounts, "stage `{first}`: a `lambda` needs a loopback, and this host cannot give it one of its own; allow user namespaces, or set `network = true`");
-let container = quota.container.as_ref().filter(|_| hosted[index]).map(|name| {
-self.container(name, &plan.name, layout).with_context(|| format!("stage `{first}` cannot run in the container `{name}`"))
-});
-Ok(Arc::new(Sandbox { loopback, container: container.transpose()?, ..sandbox(places, quota.clone()) }))
-});
+            let has_lambda = plan
+                .stages_of(index)
+                .any(|stage| matches!(stage.function.value, Function::Lambda(_)));
+            let loopback = has_lambda && !quota.network && hosted[index];
+            ensure!(
+                !loopback || self.walls.mounts,
+                "stage `{first}`: a `lambda` needs a loopback, and this host cannot give it one \
+                 of its own; allow user namespaces, or set `network = true`"
+            );
+            let find = |name: &String| {
+                let refusal = || format!("stage `{first}` cannot run in the container `{name}`");
+                self.container(name, &plan.name, layout).with_context(refusal)
+            };
+            let container =
+                quota.container.as_ref().filter(|_| hosted[index]).map(find).transpose()?;
+            Ok(Arc::new(Sandbox { loopback, container, ..sandbox(places, quota.clone()) }))
+        };
         Ok(Sandboxes {
-            segments: segments.collect::<Result<_>>()?,
+            segments: plan.segments.iter().enumerate().map(segment).collect::<Result<_>>()?,
             installer: sandbox(installer, Quota { network: true, ..quota.clone() }).into(),
             compiler: sandbox(compiler, quota).into(),
         })

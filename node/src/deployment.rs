@@ -147,6 +147,11 @@ impl Deployment {
         self.with_state(|state| state.lingers = lingers);
     }
 
+    /// Has its sinks give up soon on what they cannot deliver.
+    pub fn hurry_sinks(&self) {
+        self.with_state(|state| state.sinks.hurry());
+    }
+
     /// Retires it after a moment, whoever still holds it.
     pub fn retire_soon(&self) -> impl Future<Output = ()> + use<> {
         let state = self.state.clone();

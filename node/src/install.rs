@@ -168,7 +168,12 @@ impl Installer {
             secrets: setting.secrets.clone(),
         });
         let (written, gone) = watch::channel(());
-        let packages = self.packages.claim(deployed, &hosted, &self.home.packages(&plan.name));
+        let packages = self.packages.claim(
+            deployed,
+            &hosted,
+            &self.home.packages(&plan.name),
+            &self.artifacts,
+        );
         let (leftover, held) =
             (folder.clone(), (self.alive.subscribe(), class.the_loop.clone(), packages.clone()));
         tokio::spawn(async move {
@@ -271,9 +276,9 @@ impl Installer {
     }
 
     /// Deletes the compiled code of the modules that are no longer stored, and the packages that no
-    /// version is using.
-    pub fn prune_cache(&self) {
-        self.packages.prune(&self.home.packages(""));
+    /// version is using, but for those of the workflows that are `down`.
+    pub fn prune_cache(&self, down: &[String]) {
+        self.packages.prune(&self.home.packages(""), down);
         for entry in
             WalkDir::new(self.home.cache("")).min_depth(2).max_depth(2).into_iter().flatten()
         {

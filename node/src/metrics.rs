@@ -227,7 +227,7 @@ impl Collector for Snapshot {
                     (Value::Number(number), _) => one.encode_gauge(number),
                     (Value::Times(times), _) => {
                         let bounds =
-                            BOUNDS.iter().map(|&bound| bound as f64 / 1e9).chain([f64::MAX]);
+                            BOUNDS.iter().map(|&bound| bound as f64 / 1e9).chain([f64::INFINITY]);
                         let mut buckets: Vec<_> = bounds.map(|bound| (bound, 0)).collect();
                         times.buckets.iter().for_each(|&(index, count)| buckets[index].1 = count);
                         one.encode_histogram::<NoLabelSet>(

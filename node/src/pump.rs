@@ -255,7 +255,10 @@ impl Pump {
             .into_iter()
             .for_each(|(caller, result)| caller.answer(result, &plan, version));
         tokio::task::spawn_local(async move {
-            let [delivered, undelivered] = delivery.await;
+            // With no answer, its message or its stored run comes again.
+            let Some([delivered, undelivered]) = delivery.await else {
+                return counters.undelivered.add(1);
+            };
             counters.delivered.add(delivered);
             counters.undelivered.add(undelivered);
             answer.into_iter().for_each(|(caller, result)| caller.answer(result, &plan, version));

@@ -138,8 +138,28 @@ impl tactus_controller::Node for Reconciler {
         self.switch(name, Some(next)).await;
     }
 
+    async fn retry(&self, deployed: &Deployed) -> bool {
+        let is_down = || self.hosted(deployed).is_some_and(|hosted| hosted.is_err());
+        if is_down()
+            && let Ok(installed) = self.install(deployed, Trial::Skip).await
+            && is_down()
+        {
+            let offer = |entry: &mut Entry| {
+                Arc::ptr_eq(entry.prepared.get_or_insert_with(|| installed.clone()), &installed)
+            };
+            return self.entry(&deployed.plan.name, offer);
+        }
+        false
+    }
+
     fn prune(&self) {
-        self.installer.prune_cache();
+        let is_down =
+            |entry: &Entry| entry.serving.iter().flat_map(Serving::all).any(Result::is_err);
+        let books = self.books();
+        let down = books.workflows.iter().filter(|(_, entry)| is_down(entry));
+        let down: Vec<_> = down.map(|(name, _)| name.clone()).collect();
+        drop(books);
+        self.installer.prune_cache(&down);
     }
 
     fn status(&self, deployed: &Deployed) -> Status {

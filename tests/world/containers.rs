@@ -7,14 +7,12 @@ use std::process::Command;
 use crate::harness::{Node, REPORT, eventually, host_allows_realtime, repository, run, shell};
 
 /// A container of busybox alone, in a store of its own.
-struct Podman<'a>(&'a Node);
+struct Podman([String; 2]);
 
-impl Podman<'_> {
+impl Podman {
     fn command(&self) -> Command {
-        let mut command = self.0.command(&["podman"]);
-        command
-            .env("CONTAINERS_CONF", self.0.path("containers.conf"))
-            .env("CONTAINERS_STORAGE_CONF", self.0.path("storage.conf"));
+        let mut command = Command::new("env");
+        command.args(&self.0).arg("podman");
         command
     }
 
@@ -23,7 +21,7 @@ impl Podman<'_> {
     }
 }
 
-impl Drop for Podman<'_> {
+impl Drop for Podman {
     fn drop(&mut self) {
         run(self.command().args(["rm", "--force", "--time=0", "box"]));
     }
@@ -68,8 +66,10 @@ fn a_stage_runs_in_a_granted_container_and_keeps_its_limits() {
     node.write("node.toml", "[grant.w]\ncontainers = ['box', 'absent']");
     let variables = [("CONTAINERS_CONF", &files[0]), ("CONTAINERS_STORAGE_CONF", &files[1])]
         .map(|(key, path)| format!("{key}={}", path.display()));
-    node.up(&["env", &variables[0], &variables[1]], &["--config", "node.toml"]);
-    let podman = Podman(&node);
+    let podman = Podman(variables);
+    let up =
+        |node: &mut Node| node.up(&["env", &podman.0[0], &podman.0[1]], &["--config", "node.toml"]);
+    up(&mut node);
     podman.run(&format!("run --detach --name box --hostname boxed --network none --env PATH=/tools --env OWN=its --rootfs {} sleep 300", at("root").display()));
 
     let inside = |stage: &str| format!("{stage}\ncontainer = 'box'");
@@ -82,6 +82,13 @@ fn a_stage_runs_in_a_granted_container_and_keeps_its_limits() {
     podman.run("restart --time=0 box");
     node.call("").problem(502, "the worker exited");
     assert!(node.call("").text().starts_with("inside"));
+
+    node.stop(rustix::process::Signal::TERM);
+    podman.run("stop --time=0 box");
+    up(&mut node);
+    node.call("").problem(503, "not running");
+    podman.run("start box");
+    eventually("the node finds it again", || node.call("").status == 200);
 
     node.deploy("qos = 'strict'", &[&inside(REPORT)]).ok();
     assert_eq!(node.call("").text(), if host_allows_realtime() { "0 40 1\n" } else { "0 0 0\n" });

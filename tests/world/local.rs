@@ -51,6 +51,11 @@ fn a_program_invokes_through_deploys_and_hears_why_a_run_failed() {
     );
     refused(workflow.borrow(17 << 20), 413, "max_body");
 
+    let hoard: Vec<_> = std::iter::from_fn(|| workflow.borrow(16 << 20).ok()).collect();
+    refused(workflow.borrow(1 << 20), 429, "holds over 512 MiB");
+    assert_eq!(node.post("", "a").text(), "b");
+    drop(hoard);
+
     let mut early = workflow.borrow(3).unwrap();
     early.copy_from_slice(b"abc");
     node.deploy("", &["spawn = ['tr', 'a-z', 'A-Z']"]).ok();
@@ -78,7 +83,9 @@ fn a_topic_keeps_its_last_events_and_waits_for_no_subscriber() {
     let frozen = Background::start(node.command(&[TACTUS, "topic", "sub", "t", "--json"]));
     frozen.until("subscribed");
     node.cli(&["topic", "pub", "t", "-d", "{\"n\": 1}", "--set", "unit=mm"]).ok();
-    frozen.until(r#""attributes":{"unit":"mm"},"body":{"n":1}"#);
+    frozen.until(r#""attributes":{"unit":"mm"},"body":{"n": 1}"#);
+    node.cli(&["topic", "pub", "t", "-d", "[\n1e999]"]).ok();
+    frozen.until(r#""body":[ 1e999]"#);
     frozen.daemon.signal(Signal::STOP);
     let [idle, keen] = [(); 2].map(|()| client(&node).subscribe("t").unwrap());
     let (publisher, frame) = (client(&node).publisher("t").unwrap(), noise(25_000_000));
@@ -87,7 +94,10 @@ fn a_topic_keeps_its_last_events_and_waits_for_no_subscriber() {
         assert!(event.sequence() == sequence && event.body() == body);
     }
     let oldest = next(&idle);
-    assert!(oldest.sequence() == 2006 && oldest.body() == frame, "it has the newest 256 MiB");
+    assert!(
+        oldest.sequence() == 2009 && oldest.body() == frame,
+        "it has the newest 8 blocks of 32 MiB"
+    );
     drop((frozen, oldest, idle, keen, publisher));
     eventually("the memory goes back", || node.arenas().iter().sum::<u64>() < 1 << 20);
 }

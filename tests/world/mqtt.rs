@@ -127,6 +127,40 @@ fn a_burst_keeps_the_order_of_each_key_and_waits_for_a_small_queue() {
 }
 
 #[test]
+fn a_dead_sink_does_not_hold_up_the_deploy_that_mends_it() {
+    let (broker, node, nowhere) =
+        (Mosquitto::start(""), python_node(&[]), tactus_testbed::free_ports(1)[0]);
+    let sink = format!(
+        "[[sink]]\nkind = 'webhook'\nurl = 'http://{nowhere}'\nretry = {{ attempts = 1000, backoff = '1h' }}"
+    );
+    record(&node, "", "", &(table("trigger", &broker, "old") + &sink));
+    node.until_logged("listening");
+    ["a", "b", "c"].into_iter().for_each(|text| publish(&broker, "old", text));
+    seen(&node, 3);
+    record(&node, "", "", &table("trigger", &broker, "new"));
+    node.until_logged(&format!("new at mqtt://{}: listening", broker.address));
+    dead_letters(&node, 3);
+}
+
+#[test]
+fn an_output_that_the_broker_cannot_take_takes_no_other_with_it() {
+    let (broker, node) = (Mosquitto::start("max_packet_size 1000"), Node::start());
+    read(&broker, "out", 0);
+    node.deploy(
+        "",
+        &[&format!(
+            "spawn = ['cat']\n{}retry = {{ attempts = 3, backoff = '300ms' }}",
+            table("sink", &broker, "out")
+        )],
+    )
+    .ok();
+    let large = "x".repeat(2000);
+    [&*large, "a", &large, "b"].into_iter().for_each(|text| drop(node.post("", text).bytes()));
+    assert_eq!(read(&broker, "out", 2), "a\nb\n");
+    dead_letters(&node, 2);
+}
+
+#[test]
 fn it_logs_in_with_a_secret_over_tls() {
     let node = python_node(&[]);
     let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out ca.pem -subj /CN=broker -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";

@@ -36,7 +36,7 @@ def handle(event):
         case "/fail": event.fail("no good")
         case "/raise": print("about to"); raise KeyError("k")
         case "/nan": return float("nan")
-        case "/exit": os._exit(3)
+        case "/exit": os._exit(3) if os.fork() else time.sleep(600)
         case "/hang": time.sleep(600)
         case "/async": return later()
 

@@ -102,7 +102,7 @@ fn a_run_joins_its_callers_trace_and_a_dead_collector_holds_up_none() {
     eventually("it is counted", || {
         send("GET", &format!("{}/metrics", node.control), &[("authorization", &token)], ())
             .text()
-            .contains("lost_traces_total{} 1")
+            .contains("lost_traces_total 1")
     });
     collector.status.store(200, Relaxed);
     assert_eq!(call("00", "not sampled").text(), format!("00-{TRACE}-b7ad6b7169203331-00"));

@@ -178,6 +178,7 @@ fn each_mistake_in_a_table_is_named() {
         ("[[trigger]]\nkind = 'interval'\nevery = '1s'\nbatch.max = 2", "has no `batch`"),
         ("[[trigger]]\nkind = 'cron'\nschedule = '0 0 31 2 *'", "names no time"),
         ("[[trigger]]\nkind = 'udp'\nlisten = '5000'", "not an address"),
+        (&format!("[[trigger]]\n{mqtt}\n[[trigger]]\n{mqtt}"), "listens to the same"),
         ("[[sink]]\nkind = 'mqtt'\nurl = 'broker'\ntopic = 'a/+'", "wildcard"),
         (&format!("[[sink]]\n{mqtt}\nfrom = 's1'"), "no run ends at `s1`"),
     ] {

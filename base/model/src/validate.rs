@@ -1,6 +1,6 @@
 //! Turns the text of a workflow file into a [`Plan`], or says what is wrong with it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::identity;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
@@ -109,7 +109,17 @@ impl Plan {
             ));
         }
         let triggers = file.trigger.into_iter().map(|table| table.check(file.name.get_ref()));
-        let triggers = triggers.collect::<Result<_, _>>()?;
+        let triggers = triggers.collect::<Result<Vec<_>, _>>()?;
+        let mut known = BTreeSet::new();
+        if let Some(twin) =
+            triggers.iter().find(|it| !known.insert((it.value.source.to_string(), &it.value.on)))
+        {
+            return Err(Mistake::new(
+                twin.span.clone(),
+                "an earlier trigger listens to the same",
+                "remove one of them",
+            ));
+        }
         let sinks =
             file.sink.into_iter().map(|table| table.check(&stages)).collect::<Result<_, _>>()?;
         let by_default = if file.deadline.is_some() { Order::Deadline } else { Order::Fifo };

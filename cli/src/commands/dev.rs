@@ -57,6 +57,8 @@ struct Watched {
     files: Option<Files>,
     /// The files that changed during the last build.
     outputs: BTreeSet<PathBuf>,
+    /// Those that changed before it.
+    saved: BTreeSet<PathBuf>,
     deployed: Value,
     /// The workflow's name, and how far its log has been shown.
     log: Option<(String, String)>,
@@ -65,16 +67,22 @@ struct Watched {
 impl Watched {
     fn follow(&mut self, client: &Client) {
         let before = self.look();
-        if self.files.as_ref() == Some(&before) {
+        if self.files.as_ref() == Some(&before) || client.node().is_err() {
             return;
         }
+        if let Some(files) = &self.files {
+            self.saved = before.difference(files).map(|(path, ..)| path.clone()).collect();
+        }
+        let last = self.deployed.clone();
         crate::report(self.deploy(client));
         let after = self.look();
         let changed: BTreeSet<_> =
             after.symmetric_difference(&before).map(|(path, ..)| path.clone()).collect();
-        // A file that the last build did not write may have been saved during this one.
-        self.files = changed.is_subset(&self.outputs).then_some(after);
-        self.outputs = changed;
+        // A file may have been saved during this build if the last did not write it, or if it is
+        // one that is being edited.
+        let is_settled = changed.is_subset(&self.outputs)
+            && (self.deployed == last || changed.is_disjoint(&self.saved));
+        (self.files, self.outputs) = (is_settled.then_some(after), changed);
     }
 
     fn deploy(&mut self, client: &Client) -> Result<()> {

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::value::RawValue;
 use tactus_client::Node;
 
 use crate::output::{Format, copy_out};
@@ -88,8 +89,10 @@ pub fn run(command: Topic) -> Result<()> {
                     let (mut body, attributes) =
                         (Vec::new(), BTreeMap::from_iter(event.attributes()));
                     tactus_model::push_value(&mut body, event.body());
-                    let body: Value = serde_json::from_slice(&body)?;
-                    format.print(&json!({ "sequence": event.sequence(), "attributes": attributes, "body": body }), Value::to_string)?;
+                    // JSON has these only between its words.
+                    body.iter_mut().filter(|byte| **byte < b' ').for_each(|byte| *byte = b' ');
+                    let (sequence, body) = (event.sequence(), serde_json::from_slice(&body)?);
+                    format.print(&Line { sequence, attributes, body }, |_| String::new())?;
                 } else {
                     copy_out(event.body().chain(&b"\n"[usize::from(raw)..]))?;
                 }
@@ -97,6 +100,13 @@ pub fn run(command: Topic) -> Result<()> {
             Ok(())
         }
     }
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    sequence: u64,
+    attributes: BTreeMap<&'a str, &'a str>,
+    body: &'a RawValue,
 }
 
 fn parse_pair(text: &str) -> Result<(String, String), &'static str> {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, move_mount};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -21,6 +22,7 @@ use crate::{Access, Place, view};
 
 /// The start of the node's variables that tell an engine's client where its containers are.
 const CLIENT_VARIABLES: [&str; 5] = ["PATH", "HOME", "DOCKER_", "CONTAINER", "XDG_"];
+const PATIENCE: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
 
 /// A container that was running at deploy, and what a worker takes into it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -76,9 +78,16 @@ impl Container {
             "[{{.State.Pid}},{{json .Config.Env}}]",
             &self.name,
         ]);
-        let output = engine.env_clear().envs(&self.client_env).stdin(Stdio::null()).output()?;
+        engine.env_clear().envs(&self.client_env).stdin(Stdio::null());
+        let mut child = engine.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let refusal =
             |why: &str| io::Error::other(format!("{}: {}", self.engine.display(), why.trim()));
+        let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+        if poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&PATIENCE)) == Ok(0) {
+            child.kill().and_then(|()| child.wait())?;
+            return Err(refusal("it gave no answer in 10 s"));
+        }
+        let output = child.wait_with_output()?;
         let (pid, env): (i32, Option<Vec<String>>) = serde_json::from_slice(&output.stdout)
             .map_err(|_| refusal(&String::from_utf8_lossy(&output.stderr)))?;
         let pid =

@@ -31,6 +31,13 @@ pub struct Post {
     pub body: Buffer,
 }
 
+impl Post {
+    /// The memory that it holds: all of the block that was borrowed for its body.
+    pub fn size(&self) -> usize {
+        self.body.block().capacity()
+    }
+}
+
 /// A subscriber.
 pub trait Reader {
     /// Takes an event without waiting, and says how many events it has lost for want of room.
@@ -84,12 +91,12 @@ impl Topic {
         });
         self.counts.set(counts);
         let (kept, bytes) = &mut *self.kept.borrow_mut();
-        *bytes += post.body.len();
+        *bytes += post.size();
         kept.push_back(post);
         while (kept.len() > self.keep || *bytes > MAX_BYTES)
             && let Some(oldest) = kept.pop_front()
         {
-            *bytes -= oldest.body.len();
+            *bytes -= oldest.size();
         }
         Ok(counts.published)
     }

@@ -129,7 +129,7 @@ async fn serve(board: &Board, name: &str, request: Request) {
 
 impl Reader for Forwarder {
     fn offer(&self, post: &Rc<Post>) -> usize {
-        let room = self.room.clone().try_acquire_many_owned(post.body.len() as u32);
+        let room = self.room.clone().try_acquire_many_owned(post.size() as u32);
         let (Ok(_room), Ok(place)) = (room, self.inbox.try_reserve()) else { return 1 };
         let (attributes, body) =
             (Bytes::copy_from_slice(&post.attributes), lend_with(post.body.view(), post.clone()));

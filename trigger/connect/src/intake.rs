@@ -91,6 +91,8 @@ pub(crate) struct Intake<W> {
     /// By key, the number of its last job and a way to wait for that.
     lines: RefCell<HashMap<Key, (u64, oneshot::Receiver<()>)>>,
     jobs: Cell<u64>,
+    /// When the last connection broke.
+    broken: Cell<Option<Instant>>,
     health: RefCell<Option<Result>>,
     stopped: watch::Sender<bool>,
 }
@@ -102,7 +104,7 @@ impl<W: Workflow> Intake<W> {
             .key
             .as_ref()
             .map(|key| KeyRule::new(key).expect("the plan has checked it"));
-        let (door, news, batches, lines, jobs, health, stopped) = Default::default();
+        let (door, news, batches, lines, jobs, broken, health, stopped) = Default::default();
         Rc::new(Self {
             duty,
             key,
@@ -112,6 +114,7 @@ impl<W: Workflow> Intake<W> {
             batches,
             lines,
             jobs,
+            broken,
             health,
             stopped,
         })
@@ -137,6 +140,12 @@ impl<W: Workflow> Intake<W> {
     pub async fn settle(self: &Rc<Self>) {
         self.batches.take().into_values().for_each(|batch| self.close(batch));
         drop(self.window.acquire_many(WINDOW as u32).await);
+    }
+
+    /// Notes that the messages which it holds can no longer be acknowledged, and so may come again.
+    pub fn disown(self: &Rc<Self>) {
+        self.batches.take().into_values().for_each(|batch| self.close(batch));
+        self.broken.set(Some(Instant::now()));
     }
 
     /// Logs it, if it has changed.
@@ -320,6 +329,10 @@ impl<W: Workflow> Intake<W> {
                 .filter(|_| !is_kept || !self.is_stopped())?
                 .pick(job.key)
                 .clone();
+            let may_repeat = version.plan().terms.delivery == Delivery::AtLeastOnce;
+            if !may_repeat && !job.acks.is_empty() && self.broken.get() > Some(job.since) {
+                return None;
+            }
             if let Some(why) = objection(job, &*version) {
                 version.counters().failed.add(1);
                 self.note(format!("run {run} failed: {why}"));
@@ -337,7 +350,7 @@ impl<W: Workflow> Intake<W> {
                 }
                 continue;
             };
-            let may_repeat = version.plan().terms.delivery == Delivery::AtLeastOnce;
+
             let until = if is_kept { Until::Delivered } else { Until::Ended };
             let outcome = {
                 let mut running = pin!(version.submit(
@@ -358,11 +371,11 @@ impl<W: Workflow> Intake<W> {
                 }
             };
             match outcome {
-                Err(Failure {
-                    cause: Cause::Busy { .. } | Cause::Unavailable,
-                    stage: None,
-                    ..
-                }) if is_kept => sleep(PAUSE).await,
+                Err(Failure { cause, stage: None, .. })
+                    if is_kept && (door.is_some() || matches!(cause, Cause::Busy { .. })) =>
+                {
+                    sleep(PAUSE).await;
+                }
                 Err(Failure { cause: Cause::Unavailable, .. }) if is_kept && may_repeat => {
                     sleep(LONG_PAUSE).await;
                 }

@@ -16,6 +16,7 @@ mod webhook;
 
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
 use tactus_host::Schedule;
 use tactus_model::{Member, Plan, Problem, RunId, Timestamp};
 use tactus_mom::backend::{Backend, Intake, Stored};
@@ -65,4 +66,9 @@ impl Surroundings {
 
 fn text(error: impl ToString) -> String {
     error.to_string()
+}
+
+/// A short name for any text, which a server takes as part of one.
+fn fingerprint(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..4])
 }

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use crate::intake::{Intake, Message};
 use crate::sinks::{Outlet, attribute};
-use crate::{Access, Result, text};
+use crate::{Access, Result, fingerprint, text};
 
 /// The most messages that a broker may send before one is acknowledged.
 const IN_FLIGHT: u16 = 1024;
@@ -53,7 +53,12 @@ fn options(id: String, url: &str, Access { login, tls, .. }: &Access) -> Result<
 
 /// For one connection. The next has a client of its own, which no late acknowledgement can reach.
 pub(crate) async fn listen<W: Workflow>(intake: &Rc<Intake<W>>, endpoint: &Endpoint) -> Result {
-    let id = format!("tactus-{}-{}", intake.duty.surroundings.realm, intake.duty.id);
+    let id = format!(
+        "tactus-{}-{}-{}",
+        intake.duty.surroundings.realm,
+        intake.duty.workflow,
+        fingerprint(&endpoint.topic)
+    );
     let mut options = options(id, &endpoint.url, &intake.duty.access)?;
     options
         .set_manual_acks(true)

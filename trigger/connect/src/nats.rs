@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::intake::{Intake, Message};
 use crate::sinks::{Outlet, attribute};
-use crate::{Access, Result, Surroundings, text};
+use crate::{Access, Result, Surroundings, fingerprint, text};
 
 /// A message comes again once its holder has been silent for this long.
 const LEASE: Duration = Duration::from_secs(6);
@@ -80,8 +80,7 @@ async fn consume<W: Workflow>(
     group: &str,
     acks: &mut JoinSet<()>,
 ) -> Result {
-    let name = format!("{group}-{}", intake.duty.id.rsplit('-').next().unwrap_or_default())
-        .replace('.', "_");
+    let name = format!("{group}-{}", fingerprint(subject)).replace('.', "_");
     let config = pull::Config {
         durable_name: Some(name),
         filter_subject: subject.into(),

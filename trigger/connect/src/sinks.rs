@@ -3,26 +3,28 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
 use tactus_model::{Plan, Problem, Protocol, Retry, RunId, StageId, Target, Timestamp, attributes};
 use tactus_mom::backend::Stored;
 use tactus_mom::{Event, lend};
 use tactus_topics::Topics;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_local;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::webhook::Webhook;
-use crate::{Accesses, Result, Surroundings, mqtt, nats, streams};
+use crate::{Accesses, Result, Surroundings, fingerprint, mqtt, nats, streams};
 
 /// With this many outputs waiting, the sources that can wait do.
 const CROWDED: usize = 1024;
 /// Beyond this many for one sink, an output is a dead letter at once.
 const DEPTH: usize = 10_000;
-/// A version that has retired makes no longer pause, so that it does not hold up a node that stops.
+/// The longest pause of a version that is making way, so that it holds up neither its successor nor a
+/// node that stops.
 const LAST_PAUSE: Duration = Duration::from_secs(1);
+const LAST_ATTEMPTS: u32 = 5;
 
 /// One kind of sink.
 pub(crate) trait Outlet {
@@ -33,7 +35,8 @@ pub(crate) trait Outlet {
     async fn send(&mut self, events: &[Stored]) -> Result;
 }
 
-type Letter = (Stored, oneshot::Sender<Result>);
+/// With when it was queued.
+type Letter = (Stored, (oneshot::Sender<Result>, Instant));
 /// Adds a line to the workflow's log.
 type Note = Rc<dyn Fn(String)>;
 
@@ -44,6 +47,7 @@ pub struct Sinks {
     surroundings: Rc<Surroundings>,
     note: Note,
     waiting: Rc<Cell<usize>>,
+    hurried: watch::Sender<bool>,
 }
 
 impl Sinks {
@@ -54,6 +58,7 @@ impl Sinks {
         surroundings: Rc<Surroundings>,
         note: Note,
     ) -> Self {
+        let hurried = watch::Sender::new(false);
         let start =
             |(sink, access): (&tactus_model::Located<tactus_model::Sink>, &crate::Access)| {
                 let ((queue, letters), access) = (mpsc::channel(DEPTH), access.clone());
@@ -62,6 +67,8 @@ impl Sinks {
                     retry: sink.value.retry,
                     name: sink.value.target.to_string(),
                     note: note.clone(),
+                    hurried: hurried.subscribe(),
+                    is_failing: false,
                 };
                 let (target, surroundings) = (sink.value.target.clone(), surroundings.clone());
                 spawn_local(async move {
@@ -86,7 +93,12 @@ impl Sinks {
                 queue
             };
         let queues = plan.sinks.iter().zip(&accesses.sinks).map(start).collect();
-        Self { plan, queues, surroundings, note, waiting: Rc::default() }
+        Self { plan, queues, surroundings, note, waiting: Rc::default(), hurried }
+    }
+
+    /// From now on, what a sink does not take within moments is a dead letter.
+    pub fn hurry(&self) {
+        self.hurried.send_replace(true);
     }
 
     /// Whether they are falling behind.
@@ -96,14 +108,14 @@ impl Sinks {
 
     /// Queues the output of a run that ended at `stage`, of whose attributes `given` bytes were its
     /// input's. The future says how many sinks took it and how many did not, once it is a dead letter
-    /// for those. There is none if no sink wants it.
+    /// for those, or nothing if it could not be stored. There is no future if no sink wants it.
     pub fn deliver(
         &self,
         run: RunId,
         stage: StageId,
         output: &mut Event,
         given: usize,
-    ) -> Option<impl Future<Output = [usize; 2]> + use<>> {
+    ) -> Option<impl Future<Output = Option<[usize; 2]>> + use<>> {
         let sinks = self.plan.sinks.iter().map(|sink| &sink.value).zip(&self.queues);
         let mut sinks =
             sinks.filter(|(sink, _)| sink.from.is_none_or(|from| from == stage)).peekable();
@@ -123,41 +135,57 @@ impl Sinks {
         attributes::push(&mut encoded, attributes::WORKFLOW.as_bytes(), self.plan.name.as_bytes());
         let event = Stored { attributes: encoded.into(), body };
         let sent: Vec<_> = sinks
-            .map(|(sink, queue)| (sink.target.to_string(), self.post(queue, event.clone())))
+            .map(|(sink, queue)| {
+                ((sink.target.to_string(), mark(&sink.target)), self.post(queue, event.clone()))
+            })
             .collect();
         let (plan, surroundings, note) =
             (self.plan.clone(), self.surroundings.clone(), self.note.clone());
+        let hurried = self.hurried.subscribe();
         Some(async move {
-            let mut counts = [0, 0];
-            for (name, sent) in sent {
+            let (mut counts, mut is_whole) = ([0, 0], true);
+            for ((name, mark), sent) in sent {
                 let sent = sent.await;
                 counts[usize::from(sent.is_err())] += 1;
                 let Err(why) = sent else { continue };
                 let mut marked = event.attributes.to_vec();
-                attributes::push(&mut marked, attributes::SINK.as_bytes(), name.as_bytes());
+                attributes::push(&mut marked, attributes::SINK.as_bytes(), mark.as_bytes());
                 let (letter, id) = (
                     Stored { attributes: marked.into(), ..event.clone() },
                     RunId::sortable(Timestamp::now(), rand::random()),
                 );
                 let why = refusal(&name, &format!("{why}; this is the output of run {run}"));
-                if let Err(fault) = surroundings.bury(&plan, id, letter, why).await {
-                    note(format!(
-                        "the output of run {run} is lost, as {name} did not take it and it cannot be stored: {fault}"
-                    ));
+                while let Err(fault) =
+                    surroundings.bury(&plan, id, letter.clone(), why.clone()).await
+                {
+                    if *hurried.borrow() {
+                        note(format!(
+                            "{name} did not take the output of run {run}, which cannot be stored either: {fault}"
+                        ));
+                        is_whole = false;
+                        break;
+                    }
+                    sleep(LAST_PAUSE).await;
                 }
             }
-            counts
+            is_whole.then_some(counts)
         })
     }
 
     /// Sends a dead letter to the sink that it was for.
     pub fn redeliver(
         &self,
-        name: &[u8],
+        marked: &[u8],
         event: Stored,
     ) -> impl Future<Output = std::result::Result<(), Problem>> + use<> {
-        let name = String::from_utf8_lossy(name).into_owned();
-        let index = self.plan.sinks.iter().position(|sink| sink.value.target.to_string() == name);
+        let marked = String::from_utf8_lossy(marked);
+        let name = marked.rsplit_once(' ').unwrap_or_default().0.to_owned();
+        let targets = || self.plan.sinks.iter().map(|sink| &sink.value.target);
+        // One whose query was mended is still the same, unless it could be another.
+        let is_unique = targets().filter(|target| target.to_string() == name).count() == 1;
+        let index = targets().position(|target| {
+            if is_unique { target.to_string() == name } else { mark(target) == marked }
+        });
         let sent = index.map(|index| self.post(&self.queues[index], event));
         async move {
             let sent = sent.ok_or_else(|| refusal(&name, "the workflow has it no more"))?;
@@ -171,7 +199,7 @@ impl Sinks {
         event: Stored,
     ) -> impl Future<Output = Result> + use<> {
         let ((reply, answer), waiting) = (oneshot::channel(), self.waiting.clone());
-        drop(queue.try_send((event, reply)));
+        drop(queue.try_send((event, (reply, Instant::now()))));
         waiting.update(|count| count + 1);
         async move {
             let sent = answer
@@ -183,6 +211,11 @@ impl Sinks {
     }
 }
 
+/// How a dead letter names its sink.
+fn mark(target: &Target) -> String {
+    format!("{target} {}", fingerprint(target.endpoint().map_or("", |endpoint| &endpoint.url)))
+}
+
 fn refusal(sink: &str, why: &str) -> Problem {
     Problem::new(StatusCode::BAD_GATEWAY, format!("the sink {sink} did not take it: {why}"))
 }
@@ -192,42 +225,67 @@ struct Post {
     retry: Retry,
     name: String,
     note: Note,
+    hurried: watch::Receiver<bool>,
+    is_failing: bool,
 }
 
 impl Post {
     async fn run<O: Outlet>(mut self, mut outlet: Result<O>) {
-        let (mut batch, mut is_failing) = (Vec::new(), false);
+        let (mut batch, mut given_up) = (Vec::new(), None);
         while self.letters.recv_many(&mut batch, O::BATCH).await > 0 {
-            let (events, mut replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-            let mut failures = 0;
-            let sent = loop {
-                let sent = match &mut outlet {
-                    Ok(outlet) => outlet.send(&events).await,
-                    Err(why) => Err(why.clone()),
-                };
-                if std::mem::replace(&mut is_failing, sent.is_err()) != sent.is_err() {
-                    (self.note)(format!(
-                        "{}: {}",
-                        self.name,
-                        sent.as_ref().err().map_or("it takes outputs again", |why| why)
-                    ));
-                }
-                failures += 1;
-                let is_worth = |pause: &Duration| {
-                    sent.is_err() && !(self.letters.is_closed() && *pause > LAST_PAUSE)
-                };
-                match self.retry.pause(failures, rand::random()).filter(is_worth) {
-                    Some(pause) => sleep(pause).await,
-                    None => break sent,
-                }
-            };
-            if sent.is_err() && self.letters.is_closed() {
-                replies.extend(
-                    std::iter::from_fn(|| self.letters.try_recv().ok()).map(|(_, reply)| reply),
-                );
+            let (events, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+            let is_sent = events.len() > 1
+                && !self.is_failing
+                && self.attempt(&mut outlet, &events).await.is_ok();
+            // Or else one at a time, so that one which can never go takes no other with it.
+            for (event, (reply, queued)) in events.into_iter().zip(replies) {
+                let sent =
+                    match given_up.as_ref().filter(|(when, _)| self.is_failing && queued < *when) {
+                        _ if is_sent => Ok(()),
+                        Some((_, why)) if self.is_hurried() => Err(String::clone(why)),
+                        // It has waited through the attempts of another.
+                        Some(_) => self.attempt(&mut outlet, &[event]).await,
+                        None => self
+                            .insist(&mut outlet, &[event])
+                            .await
+                            .inspect_err(|why| given_up = Some((Instant::now(), why.clone()))),
+                    };
+                drop(reply.send(sent));
             }
-            replies.into_iter().for_each(|reply| drop(reply.send(sent.clone())));
         }
+    }
+
+    async fn insist(&mut self, outlet: &mut Result<impl Outlet>, events: &[Stored]) -> Result {
+        let mut failures = 0;
+        loop {
+            let Err(why) = self.attempt(outlet, events).await else { return Ok(()) };
+            failures += 1;
+            match self.retry.pause(failures, rand::random()) {
+                Some(pause) if !self.is_hurried() => {
+                    drop(timeout(pause, self.hurried.changed()).await);
+                }
+                Some(pause) if pause <= LAST_PAUSE && failures < LAST_ATTEMPTS => {
+                    sleep(pause).await;
+                }
+                _ => return Err(why),
+            }
+        }
+    }
+
+    async fn attempt(&mut self, outlet: &mut Result<impl Outlet>, events: &[Stored]) -> Result {
+        let sent = outlet.as_mut().map_err(|why| why.clone())?.send(events).await;
+        if std::mem::replace(&mut self.is_failing, sent.is_err()) != sent.is_err() {
+            (self.note)(format!(
+                "{}: {}",
+                self.name,
+                sent.as_ref().err().map_or("it takes outputs again", |why| why)
+            ));
+        }
+        sent
+    }
+
+    fn is_hurried(&self) -> bool {
+        *self.hurried.borrow() || self.letters.is_closed()
     }
 }
 

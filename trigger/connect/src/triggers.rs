@@ -9,8 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use sha2::{Digest, Sha256};
-use tactus_model::{Labels, Member, Protocol, Source, Trigger};
+
+use tactus_model::{Member, Protocol, Source, Trigger};
 use tactus_trigger::{Versions, Workflow};
 use tokio::net::UdpSocket;
 use tokio::sync::{oneshot, watch};
@@ -18,7 +18,9 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
 use crate::intake::{Current, Intake, Message};
-use crate::{Access, Accesses, Result, Surroundings, mqtt, nats, streams, text, ticks};
+use crate::{
+    Access, Accesses, Result, Surroundings, fingerprint, mqtt, nats, streams, text, ticks,
+};
 
 const RECONNECT: Duration = Duration::from_millis(500);
 
@@ -72,10 +74,9 @@ impl<W: Workflow> Triggers<W> {
         for (trigger, access) in new {
             let ((stop, stopped), current, mut clear) =
                 (oneshot::channel(), Rc::new(RefCell::new(None)), clear.clone());
-            let identity = format!("{workflow} {} {:?}", trigger.source, trigger.on);
-            let id = format!("{workflow}-{}", hex::encode(&Sha256::digest(identity)[..4]));
+            let workflow = workflow.to_owned();
             let duty = Duty {
-                id,
+                workflow,
                 trigger: trigger.clone(),
                 access: access.clone(),
                 current: current.clone(),
@@ -116,8 +117,7 @@ impl<W: Workflow> Triggers<W> {
 
 /// One trigger on one node.
 pub(crate) struct Duty<W> {
-    /// The same on every node, and in every version that has this trigger.
-    pub id: String,
+    pub workflow: String,
     pub trigger: Trigger,
     pub access: Access,
     pub current: Current<W>,
@@ -140,16 +140,19 @@ impl<W: Workflow> Duty<W> {
             (&*duty.surroundings, &duty.trigger);
         let mut members = members.clone();
         while !is_stopped {
-            let part = part_of(node, &members.borrow(), &trigger.source, &trigger.on);
+            let part = part_of(node, &members.borrow(), trigger);
             let mut tenure = match part {
-                Part::InTurn => backend.contend(&duty.id),
+                Part::InTurn => {
+                    let identity = format!("{} {:?}", trigger.source, trigger.on);
+                    backend.contend(&format!("{}-{}", duty.workflow, fingerprint(&identity)))
+                }
                 _ => watch::channel(part == Part::Always).1,
             };
             let mut changed = async |tenure: &mut watch::Receiver<bool>, is_held: bool| {
                 tokio::select! {
                     biased;
                     _ = &mut stopped => is_stopped = true,
-                    Ok(_) = members.wait_for(|all| part_of(node, all, &trigger.source, &trigger.on) != part) => {}
+                    Ok(_) = members.wait_for(|all| part_of(node, all, trigger) != part) => {}
                     Ok(_) = tenure.wait_for(|&held| held != is_held) => return true,
                 }
                 false
@@ -165,15 +168,17 @@ impl<W: Workflow> Duty<W> {
     }
 }
 
-fn part_of(node: &str, members: &[Member], source: &Source, on: &Labels) -> Part {
+fn part_of(node: &str, members: &[Member], Trigger { source, on, key, .. }: &Trigger) -> Part {
     let selected = || members.iter().filter(|member| member.may_trigger(on));
     let Some(this) = selected().find(|member| member.name == node) else { return Part::None };
     match source {
         // Each event comes to one node.
         Source::Udp(_) | Source::Topic(_) => Part::Always,
         _ if this.draining && selected().any(|other| !other.draining) => Part::None,
-        // The server deals them out.
-        Source::Server(endpoint, _) if endpoint.protocol != Protocol::Mqtt => Part::Always,
+        // The server deals them out, and knows nothing of keys.
+        Source::Server(endpoint, _) if endpoint.protocol != Protocol::Mqtt && key.is_none() => {
+            Part::Always
+        }
         _ if !on.is_empty() && selected().count() == 1 => Part::Always,
         _ => Part::InTurn,
     }
@@ -209,6 +214,7 @@ async fn listen<W: Workflow>(intake: &Rc<Intake<W>>) {
             }
         };
         if let Err(why) = heard {
+            intake.disown();
             intake.set_health(Err(why));
             let _ = intake.until_stopped(sleep(RECONNECT).map(Ok)).await;
         }

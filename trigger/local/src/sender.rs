@@ -28,8 +28,8 @@ type Refusal = (u16, String);
 
 /// Where buffers come from, and are sent to.
 pub(crate) trait Destination {
-    /// An empty one with room for `len` bytes.
-    fn lend(&self, len: usize) -> Result<Buffer, Refusal>;
+    /// An empty one with room for `len` bytes, for a program that already has `held` bytes.
+    fn lend(&self, len: usize, held: usize) -> Result<Buffer, Refusal>;
 
     /// Returns the event's number, and any output.
     async fn send(
@@ -49,6 +49,8 @@ struct Loans {
     session: Session,
     /// A buffer to fill, or an output with its attributes.
     held: FxHashMap<u64, (Buffer, Option<Buffer>)>,
+    /// The size of the bodies' blocks.
+    bytes: usize,
     last_id: u64,
     /// Those that it has mapped, and the place that was used last.
     arenas: ([Option<Arena>; ARENAS], usize),
@@ -59,8 +61,13 @@ pub(crate) async fn serve(
     to: impl Destination,
     mut linger: Linger,
 ) -> io::Result<()> {
-    let mut loans =
-        Loans { session, held: FxHashMap::default(), last_id: 0, arenas: Default::default() };
+    let mut loans = Loans {
+        session,
+        held: FxHashMap::default(),
+        bytes: 0,
+        last_id: 0,
+        arenas: Default::default(),
+    };
     let (mut awake_until, mut sweep) = (None, pin!(sleep(SWEEP_EVERY)));
     loop {
         let Session { counter, .. } = &loans.session;
@@ -89,7 +96,7 @@ pub(crate) async fn serve(
         let answer = match request {
             None => continue,
             Some(Request::Release(id)) => {
-                loans.held.remove(&id);
+                loans.take(id);
                 consume_budget().await;
                 continue;
             }
@@ -121,7 +128,7 @@ impl Loans {
                 format!("the program holds its limit of {MAX_HELD} buffers and outputs"),
             ));
         }
-        let buffer = from.lend(len)?;
+        let buffer = from.lend(len, self.bytes)?;
         let answer = Answer { body: buffer.block().prefix(len), ..self.place(buffer.arena())? };
         Ok(Answer { id: self.hold(buffer, None), ..answer })
     }
@@ -133,7 +140,7 @@ impl Loans {
         len: usize,
         text: usize,
     ) -> Result<Answer, Refusal> {
-        let body = self.held.remove(&id).filter(|(_, attributes)| attributes.is_none());
+        let body = self.take(id).filter(|(_, attributes)| attributes.is_none());
         let body = body
             .and_then(|(body, _)| body.with_len(len))
             .ok_or((400, "that buffer was not lent".into()))?;
@@ -148,7 +155,7 @@ impl Loans {
             attributes::push(&mut encoded, key, value);
         }
         let (sequence, output) = to.send(encoded, body).await?;
-        let spare = (self.held.len() < MAX_HELD).then(|| to.lend(len).ok()).flatten();
+        let spare = (self.held.len() < MAX_HELD).then(|| to.lend(len, self.bytes).ok()).flatten();
         let Some(arena) = output
             .as_ref()
             .map(|event| &event.body)
@@ -172,8 +179,13 @@ impl Loans {
 
     fn hold(&mut self, body: Buffer, attributes: Option<Buffer>) -> u64 {
         self.last_id += 1;
+        self.bytes += body.block().capacity();
         self.held.insert(self.last_id, (body, attributes));
         self.last_id
+    }
+
+    fn take(&mut self, id: u64) -> Option<(Buffer, Option<Buffer>)> {
+        self.held.remove(&id).inspect(|(body, _)| self.bytes -= body.block().capacity())
     }
 
     /// An answer about `arena`, which the program is sent if it has not mapped it.
@@ -192,7 +204,8 @@ impl Loans {
 }
 
 impl Destination for Rc<Topic> {
-    fn lend(&self, len: usize) -> Result<Buffer, Refusal> {
+    fn lend(&self, len: usize, held: usize) -> Result<Buffer, Refusal> {
+        check_share(held, MAX_BYTES)?;
         self.allocate(len).map_err(|why| (if len > MAX_BYTES { 413 } else { 429 }, why))
     }
 
@@ -206,9 +219,10 @@ impl Destination for Rc<Topic> {
 }
 
 impl<W: Workflow> Destination for Invoker<W> {
-    fn lend(&self, len: usize) -> Result<Buffer, Refusal> {
+    fn lend(&self, len: usize, held: usize) -> Result<Buffer, Refusal> {
         let version = self.routes.here(&self.name).map_err(refusal)?.stable().clone();
         check_size(&*version, len)?;
+        check_share(held, version.plan().queue.bytes / 2)?;
         version.admission().allocate(len).map_err(busy)
     }
 
@@ -251,6 +265,15 @@ fn check_size(version: &impl Workflow, len: usize) -> Result<(), Refusal> {
     let limit = version.plan().max_body;
     if len > limit {
         Err((413, format!("the body is larger than `max_body`, which is {}", show_size(limit))))
+    } else {
+        Ok(())
+    }
+}
+
+/// A program that forgets to release must leave room for other callers.
+fn check_share(held: usize, limit: usize) -> Result<(), Refusal> {
+    if held > limit {
+        Err((429, format!("the program holds over {} in buffers and outputs", show_size(limit))))
     } else {
         Ok(())
     }

@@ -41,7 +41,7 @@ impl Subscriber {
 
     fn release(&self, id: u64) -> bool {
         let post = self.held.borrow_mut().remove(&id);
-        post.map(|post| self.bytes.update(|bytes| bytes - post.body.len())).is_some()
+        post.map(|post| self.bytes.update(|bytes| bytes - post.size())).is_some()
     }
 }
 
@@ -50,7 +50,7 @@ impl Reader for Subscriber {
         self.sweep();
         let (Post { sequence, attributes, body }, counter, mut lost) =
             (&**post, &self.session.counter, 0);
-        while self.held.borrow().len() >= MAX_HELD || self.bytes.get() + body.len() > MAX_BYTES {
+        while self.held.borrow().len() >= MAX_HELD || self.bytes.get() + post.size() > MAX_BYTES {
             lost += 1;
             // The oldest that it has not taken gives way. If it has taken them all, this one does.
             if !counter.take_answer().is_some_and(|oldest| self.release(oldest.id)) {
@@ -70,7 +70,7 @@ impl Reader for Subscriber {
             return lost + 1;
         }
         self.held.borrow_mut().insert(id, post.clone());
-        self.bytes.update(|bytes| bytes + body.len());
+        self.bytes.update(|bytes| bytes + post.size());
         lost
     }
 }

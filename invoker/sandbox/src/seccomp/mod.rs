@@ -144,7 +144,7 @@ impl Rules {
         }
     }
 
-    fn sockets(&mut self, Sandbox { walls, quota, loopback, .. }: &Sandbox) {
+    fn sockets(&mut self, Sandbox { walls, quota, loopback, container, .. }: &Sandbox) {
         // The warden refuses, and can then tell the log why.
         let network = if quota.network || *loopback { Action::Allow } else { Action::Ask };
         NETWORKS.iter().for_each(|&family| self.add(SYS_socket, &[is(0, family)], network));
@@ -152,7 +152,7 @@ impl Rules {
             self.add(SYS_socket, &[is(0, AF_NETLINK), is(2, NETLINK_ROUTE)], Action::Allow);
         }
         // Only if neither a path nor an abstract name can lead to another program's socket.
-        if walls.mounts && walls.scopes {
+        if walls.mounts && walls.scopes && container.is_none() {
             self.add(SYS_socket, &[is(0, AF_UNIX)], Action::Allow);
         } else {
             let kind = |kind| [is(0, AF_UNIX), Test { argument: 1, mask: 0xf, value: kind as u32 }];

@@ -28,6 +28,7 @@ struct Lambda {
     program: Program,
     arn: String,
     timeout: Option<Duration>,
+    is_each: bool,
     event: Current,
     /// It runs only while the worker waits for the program.
     runtime: LocalRuntime,
@@ -45,12 +46,17 @@ struct Instance {
 pub(crate) fn load(words: &[String], setting: &Setting) -> Result<Box<dyn Function>> {
     let Setting { orders, stage, event, .. } = *setting;
     let (mut program, name) = (Program::new(words, setting)?, &orders.plan.name);
+    let region = ["AWS_REGION", "AWS_DEFAULT_REGION"].iter().find_map(|key| program.env.get(*key));
+    let region = region.map_or("us-east-1", String::as_str).to_owned();
     for (key, value) in [
         ("AWS_LAMBDA_FUNCTION_NAME", name.clone()),
         ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST".into()),
         ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", (stage.quota.memory >> 20).to_string()),
         ("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{name}")),
         ("AWS_LAMBDA_LOG_STREAM_NAME", stage.name.clone()),
+        ("AWS_REGION", region.clone()),
+        ("AWS_DEFAULT_REGION", region),
+        ("_HANDLER", words.last().cloned().unwrap_or_default()),
         ("LAMBDA_TASK_ROOT", orders.layout.working_folder().display().to_string()),
     ] {
         program.env.entry(key.into()).or_insert(value);
@@ -58,14 +64,19 @@ pub(crate) fn load(words: &[String], setting: &Setting) -> Result<Box<dyn Functi
     let runtime = Builder::new_current_thread().enable_io().build_local(LocalOptions::default())?;
     let instance = Some(runtime.block_on(Instance::start(&program, orders.plan.max_body))?);
     let arn = format!("arn:aws:lambda:local:000000000000:function:{name}");
-    Ok(Box::new(Lambda { instance, program, arn, timeout: stage.timeout, event, runtime }))
+    let (timeout, is_each) = (stage.timeout, stage.each);
+    Ok(Box::new(Lambda { instance, program, arn, timeout, is_each, event, runtime }))
 }
 
 impl Function for Lambda {
     fn call(&mut self) -> Result<()> {
-        let Self { instance, program, arn, timeout, event, runtime } = self;
+        let Self { instance, program, arn, timeout, is_each, event, runtime } = self;
         let mut event = event.lock();
-        let invocation = invocation(&mut event, arn, *timeout)?;
+        let mut invocation = invocation(&mut event, arn, *timeout)?;
+        if *is_each {
+            // A handler may take a repeated id for a repeated event.
+            invocation.id = RunId::new(rand::random()).to_string();
+        }
         runtime.block_on(async {
             let is_ready = |it: &mut Instance| {
                 it.waiter.is_some() && it.child.try_wait().is_ok_and(|exit| exit.is_none())

@@ -179,6 +179,9 @@ def _main() -> None:
     os.close(ARENA_FILE)
     for descriptor in (FROM_WORKER, TO_WORKER):
         os.set_inheritable(descriptor, False)
+    # A child that kept this open would hide the interpreter's death from the worker.
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, TO_WORKER, inheritable=False))
     sys.stdout = sys.stderr
     sys.path[0], sys.argv[:] = os.getcwd(), [HANDLER]
     module, _, name = HANDLER.partition(":")

@@ -2,6 +2,7 @@
 //! heartbeats. So there are no leases, and what is acknowledged goes only with age.
 
 mod group;
+mod headers;
 mod ledger;
 mod reader;
 

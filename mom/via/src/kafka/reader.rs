@@ -7,9 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
-use rdkafka::message::{Headers, Message};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -113,16 +113,12 @@ impl Reader {
             }
             if partition.ledger.read(message.offset()) {
                 let event = Bytes::copy_from_slice(message.payload().unwrap_or_default());
-                let headers = message.headers().into_iter().flat_map(Headers::iter);
-                let headers = headers.map(|header| {
-                    (
-                        format!("header.{}", header.key.to_lowercase()),
-                        header.value.unwrap_or_default(),
-                    )
-                });
-                let notes = headers.chain(message.key().map(|key| ("key".into(), key)));
-                let notes =
-                    notes.map(|(name, value)| (name, Bytes::copy_from_slice(value))).collect();
+                let headers = super::headers::read(&message).into_iter();
+                let headers =
+                    headers.map(|(name, value)| (format!("header.{}", name.to_lowercase()), value));
+                let notes = headers
+                    .chain(message.key().map(|key| ("key".into(), Bytes::copy_from_slice(key))))
+                    .collect();
                 return Some(Fetched { offset: message.offset(), event, notes }.into());
             }
         }
