@@ -54,5 +54,5 @@ fuzz:
 
 bench:
 	tests/setup.sh wrk stress-ng cyclictest=rt-tests
-	cargo build --locked --release --bins --examples $(addprefix -p tactus-,adapters client dpdk xdp rdma) -p tactus
+	cargo build --locked --release --lib --bins --examples $(addprefix -p tactus-,adapters client dpdk xdp rdma) -p tactus
 	python3 -m bench

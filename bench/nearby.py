@@ -13,7 +13,7 @@ from .errors import BenchError
 from .load import SMALL, TIMEOUT_SECONDS, check, wrk
 from .measure import CONNECTIONS
 from .model import Figures, Metric
-from .node import Function, Node, Stage, adding
+from .node import Function, Node, Settings, Stage, adding
 from .processes import Word, run, temporary_site
 from .subjects import Tactus
 
@@ -29,7 +29,7 @@ def timer(subject: Tactus) -> Word:
 def ticks(burn: Tactus, seconds: int) -> Figures:
     """How late a strict 1 kHz interval starts its handler, under load."""
     with burn.node() as node:
-        settings = {"qos": "strict", "trigger": [{"kind": "interval", "every": "1ms"}]}
+        settings: Settings = {"qos": "strict", "trigger": [{"kind": "interval", "every": "1ms"}]}
         stage = Stage("ticks", Function("dlf", build.TICKS))
         service = node.deploy("ticks", [stage], {**settings, "singleton": True}, adding(0))
         with pressure.loaded(node, pressure.burners(burn, node), seconds):

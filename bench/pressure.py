@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from http import HTTPStatus
 
 from . import procfs
@@ -42,7 +42,8 @@ def probe(
         service = subject.start_beside(node, stages)
         check(service, SMALL)
         Offer(node.site, [service], pace, seconds=1).report()  # to warm up
-        with loaded(node, neighbours, seconds) if is_loaded else nullcontext({}) as flood:
+        idle: AbstractContextManager[Figures] = nullcontext({})
+        with loaded(node, neighbours, seconds) if is_loaded else idle as flood:
             figures = timings(Offer(node.site, [service], pace, seconds).report())
         check(service, SMALL)
     return {**figures, **flood}

@@ -1,7 +1,6 @@
 """Starts processes in a temporary folder, and leaves none of them behind."""
 
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 
 from .errors import BenchError
 
@@ -71,9 +71,10 @@ class Daemon:
 
     def last_line(self, seconds: int) -> str:
         """Wait for the process to end well, and return the last line that it printed."""
-        # Asleep on a descriptor, since polling would disturb a machine that should be idle.
-        with open(os.pidfd_open(self.pid), "rb") as ending:
-            select.select([ending], [], [], seconds)
+        # Asleep in the kernel, since polling would disturb a machine that should be idle.
+        ending = (os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        (waiter := Thread(target=os.waitid, args=ending, daemon=True)).start()
+        waiter.join(seconds)
         if not (ended := self._ending()):
             raise BenchError(f"{self.name} did not finish in {seconds} s")
         if ended.si_status:

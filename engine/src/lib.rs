@@ -57,6 +57,8 @@ pub struct Submission {
     pub deadline: Option<Duration>,
     /// It runs after the earlier events with this key.
     pub key: Option<Key>,
+    /// If that is yet to come, its worker waits for it, and its clocks start then.
+    pub due: Option<Instant>,
 }
 
 /// A run that has ended.
@@ -260,7 +262,8 @@ impl<C> Engine<C> {
         caller: C,
         broker: &mut Broker,
     ) -> u64 {
-        let Submission { mut event, deadline, key } = submission;
+        let Submission { mut event, deadline, key, due } = submission;
+        let now = due.map_or(now, |due| due.max(now));
         self.submitted += 1;
         let (id, deadline) = (self.submitted, deadline.into_iter().chain(self.plan.deadline).min());
         event.timed |= deadline.is_some();

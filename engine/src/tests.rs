@@ -72,7 +72,7 @@ impl Rig {
     fn submission(&self, key: &str) -> Submission {
         let buffer = || self.admission.attach(b"x").unwrap();
         let key = (!key.is_empty()).then(|| Key::new(key.as_bytes()));
-        Submission { event: Event::new(buffer(), buffer(), false), deadline: None, key }
+        Submission { event: Event::new(buffer(), buffer(), false), deadline: None, key, due: None }
     }
 
     fn resume(&mut self, ms: u64, caller: u64, age: u64) {

@@ -29,7 +29,7 @@ pub fn engine(data: &[u8]) {
                 let buffer = || arena.copy(b"[1,2,3]", 0).unwrap();
                 let event = Event::new(buffer(), buffer(), dice.any());
                 let key = dice.any::<bool>().then(|| Key::new(b"key"));
-                let submission = Submission { event, deadline: None, key };
+                let submission = Submission { event, deadline: None, key, due: None };
                 accepted += usize::from(engine.submit(now, submission, accepted, broker).is_ok());
             }
             1 => {

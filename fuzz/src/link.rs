@@ -84,6 +84,7 @@ fn job(dice: &mut Dice) -> Job {
         task: dice.pick(&[Task::Run, Task::Element, Task::Route, Task::Render]),
         timed: dice.any(),
         left: Duration::from_millis(dice.any::<u32>().into()),
+        start: dice.any::<bool>().then(|| tactus_protocol::Moment::after(Duration::ZERO)),
         attributes: size(dice),
         body: size(dice),
         shared_from,

@@ -123,6 +123,7 @@ impl Rig {
             task: Task::Run,
             timed: false,
             left: Duration::ZERO,
+            start: None,
             attributes: attributes.len(),
             body: body.len(),
             shared_from: None,

@@ -112,5 +112,5 @@ async fn feed(version: &Deployment, handout: Handout, key: Option<Key>) {
             Err(_) => sleep(PAUSE).await,
         }
     };
-    version.resume(handout, Submission { event, deadline: None, key });
+    version.resume(handout, Submission { event, deadline: None, key, due: None });
 }

@@ -46,9 +46,11 @@ impl Relay {
         let errand = Errand { run, strand, serial: self.last_serial, hop: 0 };
         // A stored run's clock stands while it waits.
         let clock = if message.stored { message.since } else { now };
-        // The node that has it then times out first, and can say in which stage.
-        let margin = (self.identity.plan.timeout / 50).min(Duration::from_millis(10));
-        let left = (message.expires - clock).saturating_sub(margin);
+        let (left, timeout) = (message.expires - clock, self.identity.plan.timeout);
+        // The node that has it then times out first, and can say in which stage. But what a run has
+        // beyond its timeout tells that node when it is due.
+        let margin = (timeout / 50).min(Duration::from_millis(10));
+        let left = if left > timeout { left } else { left.saturating_sub(margin) };
         message.event.queued += now - std::mem::replace(&mut message.since, now);
         (message.due, message.expires) =
             (message.due + (now - clock), message.expires + (now - clock));

@@ -44,6 +44,16 @@ fn an_interval_keeps_its_phase_through_a_deploy_and_counts_what_it_misses() {
 }
 
 #[test]
+fn a_tick_that_is_sent_ahead_never_starts_early() {
+    let node = python_node(&[]);
+    node.write("app.py", "import os, time\ndef tick(event):\n    late = time.time_ns() - int(event.get('tick.due'))\n    with open(os.environ['TACTUS_STATE'] + '/seen', 'a') as seen: print(late, file=seen)");
+    let stage = "python = 'app:tick'\n[[trigger]]\nkind = 'interval'\nevery = '2ms'";
+    node.deploy("qos = 'strict'", &[stage]).ok();
+    let all = seen(&node, 300);
+    assert!(all.iter().all(|late| !late.starts_with('-')), "{all:?}");
+}
+
+#[test]
 fn cron_fires_on_its_seconds() {
     let node = python_node(&[]);
     record(

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tactus_model::{Cause, Failure, StageId, attributes};
 use tactus_mom::{Event, Exit, Fault, Handled, Message, Report};
+use tactus_protocol::Moment;
 use tactus_protocol::{Checkpoint, Done, Job, MAX_BLOCKS, Outcome, Part};
 use tactus_shm::{Block, Buffer};
 
@@ -29,11 +30,15 @@ impl Lease {
         let Event { attributes, body, parts, timed, .. } = &self.message.event;
         let spare = |index: usize| self.extra.get(index)?.as_ref();
         let buffers = [Some(attributes), Some(body), spare(0), spare(1)];
+        let left = if self.message.stored { timeout } else { self.message.expires - now };
         Job {
             course: self.message.course,
             task: self.message.task,
             timed: *timed,
-            left: if self.message.stored { timeout } else { self.message.expires - now },
+            left,
+            // A run's timeout counts from when it is due.
+            start: (left > timeout)
+                .then(|| Moment::after(self.message.expires - timeout - Instant::now())),
             attributes: attributes.len(),
             body: body.len(),
             shared_from: body.shared_from(),

@@ -5,12 +5,13 @@
 
 mod link;
 mod messages;
-
+mod moment;
 mod words;
 
 pub use link::{Link, MAX_BATCH, Progress, WAKE_UP};
 pub use messages::{
     Compile, Install, Launch, News, Orders, Serve, TITLE_ROOM, describe_exit, tag_line, untag_line,
 };
+pub use moment::{LEAD, Moment};
 pub use tactus_shm::Socket;
 pub use words::{Checkpoint, Done, Job, MAX_BLOCKS, Outcome, Part, Reply};

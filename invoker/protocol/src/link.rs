@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::time::Duration;
 
 use rustix::thread::sched_getcpu;
-use rustix::time::{ClockId, clock_gettime};
+
 use tactus_model::StageId;
 use tactus_shm::{Atomics, Bell, Block, Line, Ring};
 
+use crate::moment::since_boot;
 use crate::words::{Checkpoint, Job, Reply};
 
 /// The most jobs that a worker holds at once.
@@ -152,10 +153,4 @@ impl Link {
     pub fn take_grant(&self) -> Option<Option<Block>> {
         self.grants.pop().map(|[word]| Block::from_word(word))
     }
-}
-
-/// The clock that two processes can compare.
-fn since_boot() -> Duration {
-    let time = clock_gettime(ClockId::Monotonic);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

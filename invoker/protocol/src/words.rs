@@ -8,6 +8,8 @@ use std::time::Duration;
 use tactus_model::{Course, StageId, Task};
 use tactus_shm::Block;
 
+use crate::Moment;
+
 /// The most blocks that one job may be lent.
 pub const MAX_BLOCKS: usize = 128;
 
@@ -22,6 +24,8 @@ pub struct Job {
     pub timed: bool,
     /// How long its run has until its timeout. It travels as whole milliseconds.
     pub left: Duration,
+    /// When to start, if it was sent ahead.
+    pub start: Option<Moment>,
     /// The bytes of attributes in the first block.
     pub attributes: usize,
     /// The bytes of body in the second.
@@ -150,7 +154,8 @@ impl Job {
         let flags =
             (self.task as usize) << 2 | usize::from(self.joined) << 1 | usize::from(self.timed);
         let (head, lens) = (pack(stage, steps as usize), pack(self.attributes, self.body));
-        let flags = flags as u64 | (self.left.as_millis() as u64) << 4;
+        let left = self.left.as_millis().min(u32::MAX.into()) as u64;
+        let flags = flags as u64 | (left << Moment::BITS | Moment::to_bits(self.start)) << 4;
         [head, lens, pack(optional(until), optional(self.shared_from)), flags, a, b, c, d]
     }
 
@@ -161,7 +166,8 @@ impl Job {
             course: Course { stage, steps: steps as u32, until: until.checked_sub(1) },
             task: [Task::Run, Task::Element, Task::Route, Task::Render][flags as usize >> 2 & 3],
             timed: flags & 1 != 0,
-            left: Duration::from_millis(flags >> 4),
+            left: Duration::from_millis(flags >> (4 + Moment::BITS)),
+            start: Moment::from_bits(flags >> 4),
             attributes,
             body,
             shared_from: shared.checked_sub(1),

@@ -2,11 +2,13 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tactus_host::{Linger, cpu_time};
 use tactus_model::{self as model, Conditions, Next, Plan, StageId, Task, show_time};
+use tactus_protocol::Moment;
 use tactus_protocol::{Done, Job, Outcome, Serve};
 
 use crate::event::Current;
@@ -106,6 +108,7 @@ impl Segment {
     fn run(&mut self, job: Job) -> Done {
         let began = Instant::now();
         self.event.lock().begin(job, began);
+        job.start.and_then(Moment::wait).into_iter().for_each(thread::sleep);
         let (mut course, mut task) = (job.course, job.task);
         let outcome = loop {
             let is_guarded = self.plan.stages[course.stage].is_guarded();

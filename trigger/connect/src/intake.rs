@@ -178,8 +178,8 @@ impl<W: Workflow> Intake<W> {
     }
 
     /// Runs a message that has no acknowledgement, and returns when that has ended.
-    pub async fn fire(&self, message: Message) {
-        self.run(self.job(message)).await;
+    pub async fn fire(&self, message: Message, due: Instant) {
+        self.run(Job { since: due, ..self.job(message) }).await;
     }
 
     fn note(&self, text: String) {
@@ -355,7 +355,7 @@ impl<W: Workflow> Intake<W> {
             let outcome = {
                 let mut running = pin!(version.submit(
                     run,
-                    Submission { event, deadline: None, key: job.key },
+                    Submission { event, deadline: None, key: job.key, due: Some(job.since) },
                     until
                 ));
                 match poll_immediate(&mut running).await {

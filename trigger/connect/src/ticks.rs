@@ -1,7 +1,7 @@
 //! The triggers that keep time. A tick that comes while the last one's run is at work is missed.
 
 use std::os::fd::OwnedFd;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use croner::Cron;
@@ -10,6 +10,7 @@ use rustix::time::{
     ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
     timerfd_create, timerfd_settime,
 };
+use tactus_protocol::LEAD;
 use tactus_trigger::Workflow;
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -58,14 +59,16 @@ pub(crate) async fn interval<W: Workflow>(intake: &Intake<W>, every: Duration) -
     };
     intake.set_health(Ok(()));
     while {
-        intake.until_stopped(alarm.until(due)).await?;
+        // The worker sleeps through the rest, so that only its own waking makes the tick late.
+        intake.until_stopped(alarm.until(due - LEAD)).await?;
         !intake.is_stopped()
     } {
         // After a stall, only the latest is still of use.
         let (now, on_the_wall) = (steady(), wall());
         let passed = now.saturating_sub(due).as_nanos() / period;
         missed += skip(&mut due, passed);
-        tick(intake, (on_the_wall + due).saturating_sub(now), missed).await;
+        tick(intake, (on_the_wall + due).saturating_sub(now), due.saturating_sub(now), missed)
+            .await;
         let overrun = steady().saturating_sub(due).as_nanos() / period;
         missed = skip(&mut due, overrun + 1) - 1;
     }
@@ -84,7 +87,7 @@ pub(crate) async fn cron<W: Workflow>(intake: &Intake<W>, schedule: &str) -> Res
         intake.until_stopped(alarm.until(unix(&due))).await?;
         !intake.is_stopped()
     } {
-        tick(intake, unix(&due), missed).await;
+        tick(intake, unix(&due), Duration::ZERO, missed).await;
         // Never before the last, or a clock that was set back would repeat it.
         let now = ZonedDateTime::now().max(due.clone());
         missed = schedule.iter_after(due).take(MAX_COUNTED).take_while(|time| *time <= now).count();
@@ -96,7 +99,8 @@ pub(crate) async fn cron<W: Workflow>(intake: &Intake<W>, schedule: &str) -> Res
 /// A clock that jumps by years must not hold up the loop.
 const MAX_COUNTED: usize = 10_000;
 
-async fn tick<W: Workflow>(intake: &Intake<W>, due: Duration, missed: usize) {
+async fn tick<W: Workflow>(intake: &Intake<W>, due: Duration, ahead: Duration, missed: usize) {
+    let start = Instant::now() + ahead;
     if missed > 0 {
         intake
             .version()
@@ -105,5 +109,5 @@ async fn tick<W: Workflow>(intake: &Intake<W>, due: Duration, missed: usize) {
     }
     let message =
         Message::new(Bytes::new()).with("tick.due", (due.as_nanos() as u64).to_string().as_bytes());
-    intake.fire(message.with("tick.missed", missed.to_string().as_bytes())).await;
+    intake.fire(message.with("tick.missed", missed.to_string().as_bytes()), start).await;
 }

@@ -251,7 +251,7 @@ impl<W: Workflow> Destination for Invoker<W> {
         let outcome = version
             .submit(
                 run,
-                Submission { event: event.map_err(busy)?, deadline: None, key },
+                Submission { event: event.map_err(busy)?, deadline: None, key, due: None },
                 Until::Ended,
             )
             .await;

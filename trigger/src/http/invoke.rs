@@ -27,6 +27,7 @@ pub(super) async fn invoke(
             event: request::read(&head, &mut body, run, workflow, || workflow.make_room()).await?,
             deadline,
             key,
+            due: None,
         })
     };
     let submission = match read.await {
