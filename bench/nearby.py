@@ -43,7 +43,9 @@ def cyclictest(burn: Tactus, seconds: int) -> Figures:
     """The same for a thread that only sleeps. It leaves the machine's power settings alone."""
     with burn.node() as node, pressure.loaded(node, pressure.burners(burn, node), seconds):
         report = node.site.folder / "cyclictest.json"
-        flags = ("--quiet", "--default-system", "--mlockall", "--interval=1000")
+        # At the interval's own phase, so that the kernel's tick disturbs both alike.
+        times = ("--interval=1000", "--clock=1", "--secaligned=0")
+        flags = ("--quiet", "--default-system", "--mlockall", *times)
         scope = (f"--priority={CYCLICTEST_PRIORITY}", f"--duration={seconds}", "--histogram=50000")
         run("cyclictest", *flags, *scope, f"--json={report}", timeout=seconds + TIMEOUT_SECONDS)
         histogram = json.loads(report.read_text())["thread"]["0"]["histogram"]

@@ -14,7 +14,7 @@ SPIN_US = 1000
 EACH = Metric.EACH_US
 
 
-def tick(subjects: Subjects, seconds: int = 10) -> Scenario:
+def tick(subjects: Subjects, seconds: int = 5) -> Scenario:
     burn = subjects.burn
 
     def case(label: str, name: str, method: Callable[[Tactus, int], Figures]) -> Case:
@@ -29,7 +29,7 @@ def tick(subjects: Subjects, seconds: int = 10) -> Scenario:
         f"How late a handler starts at 1 kHz, for {seconds} s beside the load of `strict`.",
         [bare, ours],
         [Target(P99, ours, "≤", 2, over=bare)],
-        rounds=3,
+        rounds=5,
     )
 
 
