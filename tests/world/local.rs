@@ -52,7 +52,7 @@ fn a_program_invokes_through_deploys_and_hears_why_a_run_failed() {
     refused(workflow.borrow(17 << 20), 413, "max_body");
 
     let hoard: Vec<_> = std::iter::from_fn(|| workflow.borrow(16 << 20).ok()).collect();
-    refused(workflow.borrow(16 << 20), 429, "holds over 512 MiB");
+    refused(workflow.borrow(16 << 20), 429, "holds over 512.0 MiB");
     assert_eq!(node.post("", "a").text(), "b");
     drop(hoard);
 
