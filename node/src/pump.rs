@@ -249,11 +249,12 @@ impl Pump {
         };
         let (plan, version, counters, state) =
             (self.plan.clone(), self.version, self.counters.clone(), state.clone());
-        let mut answer = Some((caller, result));
-        answer
-            .take_if(|(caller, _)| !caller.waits_for_sinks())
-            .into_iter()
-            .for_each(|(caller, result)| caller.answer(result, &plan, version));
+        let answer = if caller.waits_for_sinks() {
+            Some((caller, result))
+        } else {
+            caller.answer(result, &plan, version);
+            None
+        };
         tokio::task::spawn_local(async move {
             // With no answer, its message or its stored run comes again.
             let Some([delivered, undelivered]) = delivery.await else {

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use axum::http::{HeaderMap, HeaderValue, header};
 use serde_json::{Value, json};
 use tactus_connect::{Poster, client_tls};
 use tactus_engine::Outcome;
-use tactus_model::{NatsTls, NodeFile, Plan, RunId, StageId, TraceParent, attributes};
+use tactus_model::{NatsTls, NodeFile, Plan, RunId, StageId, TraceParent, attributes, since_1970};
 use tactus_mom::Event;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_local};
@@ -49,10 +49,6 @@ struct Trace {
     error: Option<String>,
 }
 
-fn now() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
 impl Tracer {
     /// If the node file names a collector. The task ends after [`close`](Self::close).
     pub fn start(file: &NodeFile) -> Result<Option<(Self, JoinHandle<()>)>> {
@@ -87,10 +83,9 @@ impl Tracer {
             own.to_string().as_bytes(),
         );
         event.timed = true;
-        event
-            .attributes
-            .extend(&entry)
-            .then(|| Span { own, parent: given.map(|given| given.span), start: now() }.into())
+        event.attributes.extend(&entry).then(|| {
+            Span { own, parent: given.map(|given| given.span), start: since_1970() }.into()
+        })
     }
 
     pub fn end(
@@ -117,7 +112,7 @@ impl Tracer {
         });
         place.send(Some(Trace {
             span,
-            end: now(),
+            end: since_1970(),
             plan: plan.clone(),
             version,
             run,

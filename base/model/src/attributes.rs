@@ -4,7 +4,7 @@
 //! where it lies, nothing that a handler was given ever moves, and what the stages set is
 //! simply all that follows the trigger's entries.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 
@@ -42,7 +42,7 @@ pub fn may_time(encoded: &[u8]) -> bool {
 
 /// The value of a [`TIMING`] entry, for a stage that has just ended.
 pub fn timing(stage: StageId, time: Duration) -> String {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let now = crate::since_1970();
     format!("{stage} {} {}", time.as_nanos() as u64, now.as_nanos() as u64)
 }
 

@@ -55,7 +55,7 @@ pub use plan::{
 pub use problem::Problem;
 pub use queue::{Delivery, Full, Order, Queue, Terms};
 pub use quota::{Quota, SECRET_NAMES, is_secret_name};
-pub use run::{Listing, Record, RunId, Selection, Status, Timestamp};
+pub use run::{Listing, Record, RunId, Selection, Status, Timestamp, since_1970};
 pub use secrets::Secrets;
 pub use servers::{ClusterSettings, Nats, NatsTls, Via};
 pub use telemetry::Telemetry;

@@ -80,6 +80,11 @@ impl Serialize for RunId {
     }
 }
 
+/// The time of day, by this host's clock.
+pub fn since_1970() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
 /// Microseconds since the Unix epoch.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -89,7 +94,7 @@ pub struct Timestamp(pub u64);
 impl Timestamp {
     /// By the wall clock.
     pub fn now() -> Self {
-        Self(0).plus(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+        Self(0).plus(since_1970())
     }
 
     /// So much later.

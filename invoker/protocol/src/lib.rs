@@ -12,6 +12,6 @@ pub use link::{Link, MAX_BATCH, Progress, WAKE_UP};
 pub use messages::{
     Compile, Install, Launch, News, Orders, Serve, TITLE_ROOM, describe_exit, tag_line, untag_line,
 };
-pub use moment::{LEAD, Moment};
+pub use moment::{LEAD, Moment, since_boot};
 pub use tactus_shm::Socket;
 pub use words::{Checkpoint, Done, Job, MAX_BLOCKS, Outcome, Part, Reply};

@@ -37,7 +37,7 @@ impl Moment {
 }
 
 /// The clock that two processes can compare.
-pub(crate) fn since_boot() -> Duration {
+pub fn since_boot() -> Duration {
     let time = clock_gettime(ClockId::Monotonic);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{Access, access};
@@ -20,6 +20,10 @@ pub(crate) struct Program {
     pub env: BTreeMap<String, String>,
     /// A library in this process may change the current one.
     folder: PathBuf,
+}
+
+pub(crate) fn is_running(child: &mut Child) -> bool {
+    child.try_wait().is_ok_and(|exit| exit.is_none())
 }
 
 impl Program {

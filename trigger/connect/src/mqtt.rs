@@ -87,10 +87,9 @@ pub(crate) async fn listen<W: Workflow>(intake: &Rc<Intake<W>>, endpoint: &Endpo
                     if publish.qos != QoS::AtMostOnce {
                         let (done, verdict) = oneshot::channel();
                         message.ack = Some(Box::new(|| _ = done.send(())));
-                        _ = (verdicts
-                            .borrow()
-                            .as_ref()
-                            .and_then(|verdicts| verdicts.send((publish, verdict)).ok()),);
+                        if let Some(verdicts) = &*verdicts.borrow() {
+                            _ = verdicts.send((publish, verdict));
+                        }
                     }
                     intake.offer(message).await;
                 }

@@ -117,8 +117,10 @@ impl Sinks {
         given: usize,
     ) -> Option<impl Future<Output = Option<[usize; 2]>> + use<>> {
         let sinks = self.plan.sinks.iter().map(|sink| &sink.value).zip(&self.queues);
-        let mut sinks =
-            sinks.filter(|(sink, _)| sink.from.is_none_or(|from| from == stage)).peekable();
+        let mut sinks = sinks
+            .enumerate()
+            .filter(|(_, (sink, _))| sink.from.is_none_or(|from| from == stage))
+            .peekable();
         sinks.peek()?;
         let (body, mut encoded) = (lend(output.body.share(0..output.body.len())?), Vec::new());
         let (before, set) = output.attributes.split_at(given.min(output.attributes.len()));
@@ -134,20 +136,19 @@ impl Sinks {
         attributes::push(&mut encoded, attributes::RUN.as_bytes(), run.as_bytes());
         attributes::push(&mut encoded, attributes::WORKFLOW.as_bytes(), self.plan.name.as_bytes());
         let event = Stored { attributes: encoded.into(), body };
-        let sent: Vec<_> = sinks
-            .map(|(sink, queue)| {
-                ((sink.target.to_string(), mark(&sink.target)), self.post(queue, event.clone()))
-            })
-            .collect();
+        let sent: Vec<_> =
+            sinks.map(|(index, (_, queue))| (index, self.post(queue, event.clone()))).collect();
         let (plan, surroundings, note) =
             (self.plan.clone(), self.surroundings.clone(), self.note.clone());
         let hurried = self.hurried.subscribe();
         Some(async move {
             let (mut counts, mut is_whole) = ([0, 0], true);
-            for ((name, mark), sent) in sent {
+            for (index, sent) in sent {
                 let sent = sent.await;
                 counts[usize::from(sent.is_err())] += 1;
                 let Err(why) = sent else { continue };
+                let target = &plan.sinks[index].value.target;
+                let (name, mark) = (target.to_string(), mark(target));
                 let mut marked = event.attributes.to_vec();
                 attributes::push(&mut marked, attributes::SINK.as_bytes(), mark.as_bytes());
                 let (letter, id) = (

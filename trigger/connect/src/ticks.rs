@@ -1,16 +1,17 @@
 //! The triggers that keep time. A tick that comes while the last one's run is at work is missed.
 
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use croner::Cron;
 use jiff::ZonedDateTime;
 use rustix::time::{
-    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
-    timerfd_create, timerfd_settime,
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
 };
-use tactus_protocol::LEAD;
+use tactus_model::since_1970;
+use tactus_protocol::{LEAD, since_boot};
 use tactus_trigger::Workflow;
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -39,19 +40,12 @@ impl Alarm {
     }
 }
 
-fn steady() -> Duration {
-    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
-}
-
-fn wall() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
 /// Ticks fall on multiples of `every` since 1970, so that every node and every start has the same.
 /// From there they follow the monotonic clock, which no one sets.
 pub(crate) async fn interval<W: Workflow>(intake: &Intake<W>, every: Duration) -> Result {
     let (alarm, period) = (Alarm::new(TimerfdClockId::Monotonic)?, every.as_nanos());
-    let mut due = steady() + every - Duration::from_nanos((wall().as_nanos() % period) as u64);
+    let mut due =
+        since_boot() + every - Duration::from_nanos((since_1970().as_nanos() % period) as u64);
     let mut missed = 0;
     let skip = |due: &mut Duration, ticks: u128| {
         *due += Duration::from_nanos((ticks * period) as u64);
@@ -64,12 +58,12 @@ pub(crate) async fn interval<W: Workflow>(intake: &Intake<W>, every: Duration) -
         !intake.is_stopped()
     } {
         // After a stall, only the latest is still of use.
-        let (now, on_the_wall) = (steady(), wall());
+        let (now, on_the_wall) = (since_boot(), since_1970());
         let passed = now.saturating_sub(due).as_nanos() / period;
         missed += skip(&mut due, passed);
         tick(intake, (on_the_wall + due).saturating_sub(now), due.saturating_sub(now), missed)
             .await;
-        let overrun = steady().saturating_sub(due).as_nanos() / period;
+        let overrun = since_boot().saturating_sub(due).as_nanos() / period;
         missed = skip(&mut due, overrun + 1) - 1;
     }
     Ok(())

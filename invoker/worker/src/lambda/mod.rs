@@ -19,7 +19,7 @@ use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use self::api::{Api, Invocation, Said, Waiter};
 use crate::Function;
 use crate::event::{Current, Event};
-use crate::program::Program;
+use crate::program::{Program, is_running};
 use crate::segment::Setting;
 
 struct Lambda {
@@ -78,9 +78,7 @@ impl Function for Lambda {
             invocation.id = RunId::new(rand::random()).to_string();
         }
         runtime.block_on(async {
-            let is_ready = |it: &mut Instance| {
-                it.waiter.is_some() && it.child.try_wait().is_ok_and(|exit| exit.is_none())
-            };
+            let is_ready = |it: &mut Instance| it.waiter.is_some() && is_running(&mut it.child);
             let ready = match instance.take().and_then(|mut it| is_ready(&mut it).then_some(it)) {
                 Some(ready) => ready,
                 None => Instance::start(program, event.max_body()).await?,
@@ -93,7 +91,7 @@ impl Function for Lambda {
 
     fn stop(&mut self) {
         if let Some(Instance { child, .. }) = &mut self.instance
-            && child.try_wait().is_ok_and(|exit| exit.is_none())
+            && is_running(child)
         {
             let _ = kill_process(Pid::from_child(child), Signal::TERM).map(|()| child.wait());
         }

@@ -11,7 +11,7 @@ use tactus_protocol::describe_exit;
 
 use crate::Function;
 use crate::event::{Current, Event};
-use crate::program::Program;
+use crate::program::{Program, is_running};
 use crate::segment::Setting;
 
 /// What the interpreter asks. Each comes with a number and two strings.
@@ -56,7 +56,7 @@ pub(crate) fn load(handler: &str, setting: &Setting) -> Result<Box<dyn Function>
 
 impl Function for Python {
     fn call(&mut self) -> Result<()> {
-        let is_alive = |it: &mut Interpreter| it.child.try_wait().is_ok_and(|exit| exit.is_none());
+        let is_alive = |it: &mut Interpreter| is_running(&mut it.child);
         let mut interpreter = match self.interpreter.take_if(is_alive) {
             Some(interpreter) => interpreter,
             None => Interpreter::start(&self.program, &self.arena)?,
