@@ -12,8 +12,12 @@ use std::{panic, thread};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use crate::switch::RdmaDevice;
+
 /// A switch, and the hosts on it.
 pub struct Network {
+    // These go before the switch, which takes their interfaces with it.
+    pub(crate) rdma: Mutex<Vec<RdmaDevice>>,
     pub(crate) switch: Host,
     hosts: Mutex<Vec<Host>>,
 }
@@ -43,7 +47,7 @@ impl Network {
     pub fn new() -> Self {
         let switch = Host::new(Ipv4Addr::UNSPECIFIED);
         switch.ip("link add switch type bridge\nlink set switch up");
-        Self { switch, hosts: Mutex::default() }
+        Self { rdma: Mutex::default(), switch, hosts: Mutex::default() }
     }
 
     /// Adds a host. The first is 10.77.0.1.

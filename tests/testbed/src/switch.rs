@@ -15,6 +15,26 @@ pub struct Counted {
     pub lost: u64,
 }
 
+/// A software RDMA device. While one is left without its interface, the kernel makes no network namespace.
+pub(crate) struct RdmaDevice {
+    host: Host,
+    name: String,
+}
+
+impl RdmaDevice {
+    fn on(host: &Host, name: String) -> Self {
+        host.script("rdma", "-b", &format!("link add {name} type rxe netdev {name}"));
+        Self { host: host.clone(), name }
+    }
+}
+
+impl Drop for RdmaDevice {
+    /// Waits for the programs that have it open.
+    fn drop(&mut self) {
+        self.host.script("rdma", "-b", &format!("link delete {}", self.name));
+    }
+}
+
 impl Network {
     /// Has each host get packets as a wire would carry them, where veth would pass a sender's batch on whole.
     pub fn split_batches(&self) {
@@ -80,7 +100,7 @@ impl Network {
                 fs::write(format!("/proc/sys/net/ipv4/conf/{name}/{setting}"), "1")
                     .expect("root may set it");
             }
-            host.script("rdma", "-b", &format!("link add {name} type rxe netdev {name}"));
+            self.rdma.lock().expect("no test has panicked").push(RdmaDevice::on(host, name));
         }
         hosts
     }
