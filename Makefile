@@ -2,7 +2,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 # Crates that build as their users would, each in a workspace of its own.
-STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare bench/generator
+STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare
 LINTERS := .tools/linters/bin
 
 .PHONY: test soak lint plugins fuzz bench
@@ -15,7 +15,6 @@ test:
 	tests/guest/sandbox.sh confinement::
 	tests/guest/channels.sh
 	cargo test --locked --manifest-path functions/rust/Cargo.toml
-	cargo test --locked --manifest-path bench/generator/Cargo.toml
 	RUSTFLAGS='--cfg loom' cargo test --locked --target-dir target/loom -p tactus-shm --test loom
 
 # The long tests at their full size, and all of the sandbox's on the older kernel.

@@ -42,8 +42,8 @@ build/quic: bare/examples/quic.rs bare/Cargo.toml bare/Cargo.lock | build
 	$(CARGO) --example quic --features quic --manifest-path bare/Cargo.toml
 	cp build/cargo/release/examples/quic $@
 
-build/generate: $(wildcard generator/Cargo.* generator/src/*.rs generator/examples/*.rs) | build
-	$(CARGO) --example generate --manifest-path generator/Cargo.toml
+build/generate: $(wildcard ../load/Cargo.toml ../load/src/*.rs ../load/examples/*.rs) | build
+	$(CARGO) --example generate --manifest-path ../load/Cargo.toml
 	cp build/cargo/release/examples/generate $@
 
 build/nats build/jetstream build/redis: build/%: peers/%/main.go peers/chain/chain.go \
