@@ -41,9 +41,10 @@ lint: $(LINTERS)/ruff
 	go vet functions/templates/go/main.go
 	cd bench/peers && go vet ./...
 
-$(LINTERS)/ruff:
+$(LINTERS)/ruff: bench/requirements.txt
 	python3 -m venv .tools/linters
-	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0 numpy==2.6.0
+	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0 numpy==2.6.0 --requirement $<
+	touch $@
 
 plugins:
 	transports/install.sh
@@ -52,6 +53,6 @@ fuzz:
 	fuzz/run.sh
 
 bench:
-	tests/setup.sh wrk stress-ng cyclictest=rt-tests
+	tests/setup.sh wrk h2load=nghttp2-client stress-ng cyclictest=rt-tests
 	cargo build --locked --release --lib --bins --examples $(addprefix -p tactus-,adapters client dpdk xdp rdma) -p tactus
-	python3 -m bench
+	python3 -m bench --docs

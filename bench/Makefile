@@ -4,34 +4,37 @@ CC := cc -std=c23
 CFLAGS := -O2 -Wall -Wextra -Werror -I../functions/include
 # Stripped, so that a module's size is its code and data. Before 18, clang calls C23 `c2x`.
 WASI_CC := clang -std=c2x --target=wasm32-wasi -Wl,--strip-all
-HEADER := ../functions/include/tactus.h
+HEADERS := ../functions/include/tactus.h functions/tempos.h
 CARGO := cargo build --release --locked --target-dir build/cargo
 
 .PHONY: all
 .DELETE_ON_ERROR:
 
 all: $(addprefix build/,handler.so handler.wasm filters.so filters.wasm burn.so forward.so \
-	ends.so nap.so ticks.so handler.py command command.wasm spawn echo quic generate nats jetstream redis workerd)
+	ends.so nap.so stall.so ticks.so handler.py command command.wasm lambda spawn wake echo quic generate \
+	arrivals.so tempos.so tempos.wasm tempos-command tempos.py tempos.js plotter broker nats jetstream redis workerd)
 
 build:
 	mkdir -p $@
 
-build/%.so: functions/%.c $(HEADER) Makefile | build
-	$(CC) $(CFLAGS) -shared -fPIC $< -o $@
+build/%.so: functions/%.c $(HEADERS) Makefile | build
+	$(CC) $(CFLAGS) -shared -fPIC $< -o $@ $(LIBRARIES)
 
-build/%.wasm: functions/%.c $(HEADER) Makefile | build
+build/%.wasm: functions/%.c $(HEADERS) Makefile | build
 	$(WASI_CC) $(CFLAGS) -mexec-model=reactor $< -o $@
 
-build/%.py: functions/%.py | build
+build/handler.py build/tempos.py build/tempos.js: build/%: functions/% | build
 	cp $< $@
 
-build/command: functions/command.c Makefile | build
-	$(CC) $(CFLAGS) $< -o $@
+build/command build/lambda build/tempos-command: build/%: functions/%.c $(HEADERS) Makefile | build
+	$(CC) $(CFLAGS) $< -o $@ $(LIBRARIES)
+
+build/tempos.so build/tempos-command: LIBRARIES := -lm
 
 build/command.wasm: functions/command.c Makefile | build
 	$(WASI_CC) $(CFLAGS) $< -o $@
 
-build/spawn: bare/spawn.c Makefile | build
+build/spawn build/wake: build/%: bare/%.c bare/repeat.h Makefile | build
 	$(CC) $(CFLAGS) $< -o $@
 
 build/echo: bare/examples/echo.rs bare/Cargo.toml bare/Cargo.lock | build
@@ -46,7 +49,7 @@ build/generate: $(wildcard ../load/Cargo.toml ../load/src/*.rs ../load/examples/
 	$(CARGO) --example generate --manifest-path ../load/Cargo.toml
 	cp build/cargo/release/examples/generate $@
 
-build/nats build/jetstream build/redis: build/%: peers/%/main.go peers/chain/chain.go \
+build/broker build/nats build/jetstream build/redis: build/%: $(wildcard peers/*/*.go) \
 		peers/go.mod peers/go.sum | build
 	go build -C peers -o ../$@ ./$*
 	touch $@
@@ -58,3 +61,9 @@ build/workerd: peers/workerd/package.json peers/workerd/package-lock.json | buil
 	cd build/npm && npm ci --ignore-scripts --no-audit --no-fund
 	ln -f build/npm/node_modules/@cloudflare/workerd-linux-*/bin/workerd $@
 	touch $@
+
+build/plotter: requirements.txt | build
+	python3 -m venv --clear build/python
+	build/python/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	printf '#!/bin/sh\nexec "$$(dirname "$$0")/python/bin/python3" "$$@"\n' >$@
+	chmod +x $@

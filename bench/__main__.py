@@ -4,16 +4,20 @@ import argparse
 import json
 import signal
 import sys
+import time
+import traceback
 from pathlib import Path
 
 from . import procfs, report, runner
 from .adapters import Ends
 from .build import BENCH
 from .errors import BenchError
-from .scenarios import catalogue
+from .page import Page
+from .scenarios import QUICK, catalogue
 from .subjects import Subjects
 
 DEFAULT_TACTUS = BENCH.parent / "target/release/tactus"
+PAGE = BENCH.parent / "docs/performance.md"
 
 
 def positive(text: str) -> int:
@@ -42,6 +46,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--seconds", type=positive, metavar="N", help="of each timed run (default: by scenario)")
     add("--rounds", type=positive, metavar="N", help="to take medians of (default: by scenario)")
+    add("--most-rounds", type=positive, default=sys.maxsize, metavar="N", help="for any scenario")
+    add(
+        "--quick",
+        action="store_true",
+        help="one round of 1 s; by default, of the headline and the published experiments",
+    )
+    add("--docs", action="store_true", help="write these scenarios into docs/performance.md")
     add("--only", nargs="+", choices=subjects, metavar="SUBJECT", help=", ".join(subjects))
     add("--json", type=Path, metavar="FILE", help="also write every figure of every round here")
     add(
@@ -56,36 +67,54 @@ def parse_arguments() -> argparse.Namespace:
 
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"no folder {arguments.json.parent} for --json")
-    names = dict.fromkeys(arguments.scenarios or known)
+    if arguments.docs and arguments.only:
+        parser.error("--docs replaces whole sections, so it does not go with --only")
+    if arguments.quick:
+        arguments.seconds, arguments.rounds = arguments.seconds or 1, arguments.rounds or 1
+    names = dict.fromkeys(arguments.scenarios or (QUICK if arguments.quick else known))
     arguments.scenarios = [name for name in names if known[name].cases(arguments.only)]
     if not arguments.scenarios:
         parser.error("none of those subjects is in those scenarios")
     return arguments
 
 
-def main() -> None:
+def main() -> list[str]:
+    """Return what failed."""
     arguments = parse_arguments()
     files = [file.resolve() for file in arguments.channels or ()]
     ends = Ends(files[0], files[1], arguments.far) if files else None
     known = catalogue(Subjects(arguments.tactus.resolve()), arguments.seconds, ends)
     plan = [(known[name], known[name].cases(arguments.only)) for name in arguments.scenarios]
     runner.prepare([case for _, cases in plan for case in cases])
+    page = Page(PAGE, list(known))
+    if arguments.docs:
+        page.prepare(arguments.scenarios)
 
     machine = procfs.machine()
     print(f"# Benchmarks\n\n{machine}. The load generator shares these cores.\n")
-    results = []
+    results: list[runner.Result] = []
+    failures: list[str] = []
     for scenario, cases in plan:
-        results.append(runner.run(scenario, cases, arguments.rounds))
-        # Printed at once, so that a later failure does not take these figures with it.
-        print(report.figures_markdown(results[-1]), end="\n\n", flush=True)
-    print(report.targets_markdown(results))
-
-    if arguments.json:
-        document = {
-            "machine": machine,
-            "scenarios": {result.scenario.name: report.as_json(result) for result in results},
-        }
-        arguments.json.write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+        start = time.monotonic()
+        try:
+            rounds = min(arguments.rounds or scenario.rounds, arguments.most_rounds)
+            results.append(result := runner.run(scenario, cases, rounds))
+            failures += result.failures
+            # Each is kept at once, so that an interruption does not take it along.
+            print(f"## {scenario.name}\n\n{report.figures_markdown(result)}\n", flush=True)
+            if arguments.json:
+                scenarios = {each.scenario.name: report.as_json(each) for each in results}
+                text = json.dumps({"machine": machine, "scenarios": scenarios}, indent=2)
+                arguments.json.write_text(text + "\n")
+            if arguments.docs and result.table:
+                page.write(result)
+        except Exception as error:  # noqa: BLE001 - whatever it was, the other scenarios still run
+            traceback.print_exception(error)
+            failures.append(f"{scenario.name}: {error}")
+        print(f"{scenario.name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    lines = (line for result in results for line in report.target_lines(result))
+    print(f"## Targets\n\n{report.targets_markdown(lines)}")
+    return failures
 
 
 if __name__ == "__main__":
@@ -93,7 +122,8 @@ if __name__ == "__main__":
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     try:
-        main()
+        if failed := main():
+            sys.exit("\n".join(f"failed: {each}" for each in failed))
     except (BenchError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

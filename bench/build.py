@@ -18,7 +18,13 @@ BURN = BUILD / "burn.so"
 FORWARD = BUILD / "forward.so"
 ENDS = BUILD / "ends.so"
 NAP = BUILD / "nap.so"
+STALL = BUILD / "stall.so"
+LAMBDA = BUILD / "lambda"
 TICKS = BUILD / "ticks.so"
+ARRIVALS = BUILD / "arrivals.so"
+TEMPOS = TEMPOS_DLF, TEMPOS_WASM, TEMPOS_NATIVE, TEMPOS_PY, TEMPOS_JS = [
+    BUILD / f"tempos{ending}" for ending in (".so", ".wasm", "-command", ".py", ".js")
+]
 HANDLER_PYTHON = BUILD / "handler.py"
 COMMAND_NATIVE = BUILD / "command"
 COMMAND_WASI = BUILD / "command.wasm"
@@ -26,10 +32,14 @@ ECHO = BUILD / "echo"
 QUIC = BUILD / "quic"
 GENERATOR = BUILD / "generate"
 SPAWN_TIMER = BUILD / "spawn"
+WAKE_TIMER = BUILD / "wake"
+BROKER_TIMER = BUILD / "broker"
 NATS_PEER = BUILD / "nats"
 JETSTREAM_PEER = BUILD / "jetstream"
 REDIS_PEER = BUILD / "redis"
 WORKERD = BUILD / "workerd"
+# A Python that has matplotlib.
+PLOTTER = BUILD / "plotter"
 
 
 def make(files: Iterable[Path]) -> None:

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+from . import brokers
 from .errors import BenchError
 from .network import Host, Network
-from .node import Answer, Node, Service, Stage, Toml, toml
-from .processes import LOOPBACK, START_SECONDS, Site, Word, free_port, poll
+from .node import Answer, Node, Service, Settings, Stage, toml
+from .processes import LOOPBACK, START_SECONDS, Site, Word, poll
 from .subjects import Broker, Tactus
 
 PROGRAMS = ("nats-server", "ip")
 FRONT, BACK = "front", "back"
+NONE: Settings = {}
 
 
 class Cluster:
@@ -24,16 +26,17 @@ class Cluster:
         self._site = site
         self._binary = subject.binary
         self._address = address
-        port = free_port()
-        server = ("nats-server", "--addr", address, "--port", str(port))
-        site.start(*server, "--jetstream", "--store_dir", site.folder).await_port(port, address)
+        nats = brokers.jetstream(site, address)
         key = site.write("cluster.key", secrets.token_hex(32))
         key.chmod(0o600)
-        self._table = {"nats": [f"nats://{address}:{port}"], "key_file": str(key)}
+        self._table = {"nats": [nats.url], "key_file": str(key)}
 
-    def join(self, name: str, host: Host | None = None, **keys: Toml) -> Node:
-        """Start a node, on this host unless another is given."""
-        channel = {"adapter": "udp", "listen": f"{host.address if host else self._address}:0"}
+    def join(
+        self, name: str, host: Host | None = None, keys: Settings = NONE, channel: Settings = NONE
+    ) -> Node:
+        """Start a node, on this host unless another is given, with more keys for its file."""
+        listen = f"{host.address if host else self._address}:0"
+        channel = {"adapter": "udp", "listen": listen, **channel}
         config = toml({"name": name, **keys, "cluster": self._table, "channel": [channel]})
         with host.entered() if host else nullcontext():
             node = Node(self._site, self._binary, self._site.write(f"{name}.toml", config))

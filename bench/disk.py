@@ -26,16 +26,21 @@ def require() -> None:
 
 def flush_time() -> Figures:
     """Of a page that the file already has, which is the least that a commit can cost."""
+    return {Metric.FLUSH_US: flush_us(PAGE, FLUSHES)}
+
+
+def flush_us(size: int, times: int) -> float:
+    """The median time to write so many bytes over the start of a file, and flush them."""
     require()
-    times = []
+    seconds = []
     with TemporaryFile(prefix="tactus-bench-") as file:
-        for _ in range(FLUSHES):
-            page = os.urandom(PAGE)
+        for _ in range(times):
+            data = os.urandom(size)
             start = time.perf_counter()
-            os.pwrite(file.fileno(), page, 0)
+            os.pwrite(file.fileno(), data, 0)
             os.fdatasync(file)
-            times.append(time.perf_counter() - start)
-    return {Metric.FLUSH_US: median(times) * 1e6}
+            seconds.append(time.perf_counter() - start)
+    return median(seconds) * 1e6
 
 
 def usage(folder: Path) -> int:

@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from itertools import cycle, islice
@@ -35,6 +36,7 @@ class Summary:
         return self.requests / self.duration_us * 1e6
 
 
+@lru_cache(maxsize=2)
 def make_body(size: int) -> bytes:
     """Random, so that a byte out of place shows; seeded, so that every run sends the same."""
     return random.Random(size).randbytes(size)

@@ -1,5 +1,6 @@
 """The ways to measure. Each checks the answer first, and stops all that it starts."""
 
+import os
 import statistics
 import time
 
@@ -8,7 +9,7 @@ from .errors import BenchError
 from .load import SMALL, TIMEOUT_SECONDS, check, verify, wrk
 from .model import Figures, Metric
 from .node import Service, adding
-from .processes import run
+from .processes import run, timed
 from .subjects import Subject
 
 WARM_UP_SECONDS = 0.2
@@ -62,8 +63,7 @@ def bare_spawn(seconds: int) -> Figures:
     verify(run(build.COMMAND_NATIVE, stdin=SMALL, timeout=TIMEOUT_SECONDS), adding(1)(SMALL))
 
     def sample(seconds: int) -> list[float]:
-        command = (build.SPAWN_TIMER, str(seconds), build.COMMAND_NATIVE)
-        return [int(ns) / 1000 for ns in run(*command, timeout=seconds + TIMEOUT_SECONDS).split()]
+        return timed(build.SPAWN_TIMER, str(seconds), os.devnull, build.COMMAND_NATIVE, env={})
 
     sample(1)  # to warm up
     percentiles = statistics.quantiles(sample(seconds), n=100)

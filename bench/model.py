@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from pathlib import Path
 from statistics import median
@@ -15,13 +15,35 @@ from .processes import Word
 class Metric(Enum):
     """A column. Its name in lower case is its key in JSON."""
 
+    TACTUS_US = "Tactus", "µs", 0
+    BARE_US = "Bare", "µs", 0
+    RATIO = "Ratio", "×", 1
+    TACTUS_GROWTH = "Tactus grows", "×", 1
+    BARE_GROWTH = "Bare grows", "×", 1
+    EXCESS = "Beyond the work", "×", 2
+    ASKED = "Events/s of each", "", 0
+    STRICT_MS = "Strict", "ms", 2
+    STRICT_DEVIATION_MS = "Its deviation", "ms", 2
+    BEST_EFFORT_MS = "Best effort", "ms", 2
+    BEST_EFFORT_DEVIATION_MS = "And its deviation", "ms", 2
+    CALLS_K = "Calls in 5 minutes", "k", 0
+    STEADY = "Steady at, a second", "", 0
+    QUEUES = "Queues at", "", 0
+    BURST_S = "Until the last reply", "s", 2
+    IDLE_PERCENT = "The idle host's share", "%", 0
+    EVENTS = "Events/s", "", 0
+    FRAME_MS = "A frame", "ms", 1
+    FRAMES = "Frames/s", "", 0
+    MEAN_US = "Mean", "µs", 0
     P50_US = "p50", "µs", 0
+    P90_US = "p90", "µs", 0
     ROUND_TRIP_US = "Round trip", "µs", 1
     EACH_US = "Each", "µs", 2
     P99_US = "p99", "µs", 0
     P999_US = "p99.9", "µs", 0
     WORST_US = "Worst", "µs", 0
     NOT_200 = "Not 200", "", 0
+    UNDELIVERED = "Lost", "", 0
     MISSED = "Missed ticks", "", 0
     SENT_US = "Of that, after the writing", "µs", 0
     LATENESS_US = "Sent late, p99", "µs", 0
@@ -65,11 +87,12 @@ class Metric(Enum):
         return f"{value:,.{self.decimals}f}"
 
     def format(self, value: float) -> str:
-        return f"{self.number(value)} {self.unit}".rstrip()
+        gap = " " if self.unit not in ("", "×", "k") else ""
+        return f"{self.number(value)}{gap}{self.unit}"
 
     def over_rounds(self, values: Sequence[float]) -> float:
         """The median, but for the figures where it would hide the one round that matters."""
-        if self in (Metric.NOT_200, Metric.FAILED, Metric.MISSED):
+        if self in (Metric.NOT_200, Metric.FAILED, Metric.MISSED, Metric.UNDELIVERED):
             return sum(values)
         return max(values) if self is Metric.WORST_US else median(values)
 
@@ -78,10 +101,18 @@ Figures = Mapping[Metric, float]
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class Row:
+    label: str
+    _: KW_ONLY
+    caption: str = ""  # of the table that it is in
+    notes: Mapping[str, str] = field(default_factory=dict)  # cells of text, by their headings
+    shown: bool = True  # False if it is there only for other rows to be worked out from
+
+
+@dataclass(frozen=True, eq=False)
+class Case(Row):
     """A row that is measured. `measure` starts and stops whatever it needs."""
 
-    label: str
     subject: str
     files: Sequence[Path]
     programs: Sequence[Word]
@@ -91,15 +122,13 @@ class Case:
 
 
 @dataclass(frozen=True, eq=False)
-class Derived:
-    """A row that is worked out from the medians of other rows."""
+class Derived(Row):
+    """A row that is worked out from the medians of earlier rows."""
 
-    label: str
-    sources: Sequence[Case]
+    sources: Sequence[Row]
     combine: Callable[[Sequence[Figures]], Figures]
 
 
-Row = Case | Derived
 Table = Mapping[Row, Figures]
 
 RELATIONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge}
@@ -137,6 +166,17 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Plot:
+    """A bar for each row and metric; or with `along`, a line for each metric."""
+
+    title: str
+    rows: Sequence[Row]
+    metrics: Sequence[Metric]  # of one unit
+    along: Metric | None = None
+    most: int | None = None  # to draw only so many rows, from the top of their table
+
+
+@dataclass(frozen=True)
 class Scenario:
     name: str
     summary: str
@@ -145,6 +185,8 @@ class Scenario:
     rounds: int  # unless the command line gives a number
     # Holds what its cases share, until the last round is over.
     shared: ExitStack = field(default_factory=ExitStack)
+    plots: Sequence[Plot] = ()
+    ranked_by: Sequence[Metric] = ()  # a table that has one of these has its highest first
 
     def cases(self, only: Sequence[str] | None = None) -> list[Case]:
         cases = (row for row in self.rows if isinstance(row, Case))

@@ -14,7 +14,7 @@ from .load import SMALL, TIMEOUT_SECONDS, check, wrk
 from .measure import CONNECTIONS
 from .model import Figures, Metric
 from .node import Function, Node, Settings, Stage, adding
-from .processes import Word, run, temporary_site
+from .processes import Word, run, temporary_site, timed
 from .subjects import Tactus
 
 # That of the strict class's loop.
@@ -32,16 +32,17 @@ def ticks(burn: Tactus, seconds: int) -> Figures:
         settings: Settings = {"qos": "strict", "trigger": [{"kind": "interval", "every": "1ms"}]}
         stage = Stage("ticks", Function("dlf", build.TICKS))
         service = node.deploy("ticks", [stage], {**settings, "singleton": True}, adding(0))
-        with pressure.loaded(node, pressure.burners(burn, node), seconds):
+        with pressure.loaded(node, pressure.burners(burn, node), seconds) as flood:
             HTTP.open(service.url, b"").close()
             sleep(seconds)
             notes = array("q", HTTP.open(service.url, b"").read())
-    return _lateness([ns / 1000 for ns in notes[::2]]) | {Metric.MISSED: sum(notes[1::2])}
+    lateness = _lateness([ns / 1000 for ns in notes[::2]])
+    return {**lateness, Metric.MISSED: sum(notes[1::2]), **flood}
 
 
 def cyclictest(burn: Tactus, seconds: int) -> Figures:
     """The same for a thread that only sleeps. It leaves the machine's power settings alone."""
-    with burn.node() as node, pressure.loaded(node, pressure.burners(burn, node), seconds):
+    with burn.node() as node, pressure.loaded(node, pressure.burners(burn, node), seconds) as flood:
         report = node.site.folder / "cyclictest.json"
         # At the interval's own phase, so that the kernel's tick disturbs both alike.
         times = ("--interval=1000", "--clock=1", "--secaligned=0")
@@ -49,19 +50,20 @@ def cyclictest(burn: Tactus, seconds: int) -> Figures:
         scope = (f"--priority={CYCLICTEST_PRIORITY}", f"--duration={seconds}", "--histogram=50000")
         run("cyclictest", *flags, *scope, f"--json={report}", timeout=seconds + TIMEOUT_SECONDS)
         histogram = json.loads(report.read_text())["thread"]["0"]["histogram"]
-    return _lateness([int(us) for us, count in histogram.items() for _ in range(count)])
+    lateness = _lateness([int(us) for us, count in histogram.items() for _ in range(count)])
+    return {**lateness, **flood}
 
 
 def round_trip(subject: Tactus, size: int, spin_us: int, seconds: int) -> Figures:
     with subject.node() as node:
         subject.deploy(node, 1, "w")
-        whole, _ = _timed(subject, node, seconds, size, "invoke", "w", spin_us)
+        whole, _ = attached(subject, node, seconds, size, "invoke", "w", spin_us)
     return {Metric.ROUND_TRIP_US: statistics.median(whole), Metric.P99_US: _p99(whole)}
 
 
 def frames(subject: Tactus, size: int, subscribers: int, seconds: int) -> Figures:
     with subject.node() as node:
-        whole, sent = _timed(subject, node, seconds, size, "frames", "frames", subscribers)
+        whole, sent = attached(subject, node, seconds, size, "frames", "frames", subscribers)
     return {Metric.P50_US: statistics.median(whole), Metric.SENT_US: statistics.median(sent)}
 
 
@@ -92,14 +94,16 @@ def watched(subject: Tactus, stages: int, metrics: bool, seconds: int) -> Figure
     return {Metric.PER_SECOND: summary.per_second}
 
 
-def _timed(
-    subject: Tactus, node: Node, seconds: int, size: int, *what: str | int
+def attached(
+    subject: Tactus, node: Node, seconds: float, size: int, *what: str | int
 ) -> tuple[list[float], list[float]]:
+    """The two columns that the timer prints."""
+
     def times(seconds: float) -> list[float]:
         words = map(str, (node.home / "local.sock", seconds, size, *what))
-        return [int(ns) / 1000 for ns in run(timer(subject), *words, timeout=60).split()]
+        return timed(timer(subject), *words)
 
-    times(0.5)  # to warm up
+    times(min(seconds, 0.5))  # to warm up
     both = times(seconds)
     return both[::2], both[1::2]
 

@@ -21,7 +21,7 @@ Header = tuple[str, str]
 
 def adding(increments: int) -> Answer:
     """To byte 0, as that many stages do."""
-    return lambda body: bytes([(body[0] + increments) % 256]) + body[1:]
+    return lambda body: bytes((first + increments) % 256 for first in body[:1]) + body[1:]
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,9 @@ class Service:
 class Function:
     """What a Tactus stage runs."""
 
-    kind: Literal["dlf", "wasm", "spawn", "python"]
+    kind: Literal["dlf", "wasm", "spawn", "python", "lambda"]
     file: Path
+    interpreter: tuple[str, ...] = ()  # of a spawned script
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,11 @@ class Stage:
 
     def toml(self) -> str:
         kind, path = self.function.kind, str(self.function.file)
-        values: dict[str, Toml] = {"spawn": [path], "python": f"{self.function.file.stem}:handle"}
+        values: dict[str, Toml] = {
+            "spawn": [*self.function.interpreter, path],
+            "lambda": [path],
+            "python": f"{self.function.file.stem}:handle",
+        }
         keys = {"name": self.name, kind: values.get(kind, path), **self.keys}
         return "\n".join(["[[stage]]", *_pairs(keys)])
 
@@ -63,10 +68,10 @@ class Node:
         self._binary = binary
         self._config: tuple[Word, ...] = ("--config", config) if config else ()
         # An inherited TACTUS_URL would send the deploy to someone's real node.
-        self._env = {key: text for key, text in os.environ.items() if not key.startswith("TACTUS_")}
+        self.env = {key: text for key, text in os.environ.items() if not key.startswith("TACTUS_")}
         self.home = site.folder / (config.stem if config else "home")
         self.home.mkdir(mode=0o700)
-        self._env["TACTUS_HOME"] = str(self.home)
+        self.env["TACTUS_HOME"] = str(self.home)
         self.start()
 
     def start(self) -> None:
@@ -74,7 +79,7 @@ class Node:
         any_port = f"{LOOPBACK}:0"
         ports = ("--listen", any_port, "--strict-listen", any_port, "--control", any_port)
         command = (self._binary, "up", *ports, *self._config, "--json")
-        self._daemon = self.site.start(*command, env=self._env)
+        self._daemon = self.site.start(*command, env=self.env)
         self.pid = self._daemon.pid
         self.addresses: Mapping[str, str] = json.loads(self._daemon.first_line())
 
@@ -82,7 +87,7 @@ class Node:
         self._daemon.kill()
 
     def command(self, *words: Word) -> bytes:
-        return run(self._binary, *words, env=self._env, timeout=START_SECONDS)
+        return run(self._binary, *words, env=self.env, timeout=START_SECONDS)
 
     def deploy(
         self, name: str, stages: Sequence[Stage], settings: Settings, answer: Answer
@@ -95,6 +100,10 @@ class Node:
         self.command("deploy", workflow)
         address = self.addresses["strict_listen" if settings.get("qos") == "strict" else "listen"]
         return Service(f"{address}/invoke/{name}", self.pid, answer)
+
+    def await_log(self, workflow: str, text: str) -> None:
+        if not poll(lambda: text.encode() in self.command("logs", workflow), START_SECONDS):
+            raise BenchError(f"the log of {workflow} lacks {text!r} after {START_SECONDS} s")
 
     def await_no_workers(self, seconds: int) -> None:
         if not poll(lambda: not procfs.workers(self.pid), seconds):

@@ -1,8 +1,8 @@
-"""Offers requests at a constant rate, through the generator in generator/."""
+"""Offers requests at a constant rate, through the generator of the crate in load/."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from urllib.parse import urlsplit
 
 from . import build
@@ -15,8 +15,9 @@ from .processes import Site
 class Pace:
     rate: int
     connections: int
-    priority: int  # under SCHED_FIFO
+    priority: int | None = None  # under SCHED_FIFO
     tick_ms: int = 0
+    patience: int = TIMEOUT_SECONDS  # for the last replies
 
 
 @dataclass(frozen=True)
@@ -46,26 +47,35 @@ class Report:
 class Offer:
     """Load that has begun by the time this is made. The services share one port, and take turns."""
 
-    def __init__(self, site: Site, services: Sequence[Service], pace: Pace, seconds: int) -> None:
+    def __init__(
+        self,
+        site: Site,
+        services: Sequence[Service],
+        pace: Pace,
+        seconds: float,
+        body: bytes = SMALL,
+    ) -> None:
         self.pace = pace
         self._seconds = seconds
-        body = site.folder / "body"
-        body.write_bytes(SMALL)
+        # One for each generator, as another may still be reading its own.
+        file = site.folder / f"body-{len(site.daemons)}"
+        file.write_bytes(body)
         urls = [urlsplit(service.url) for service in services]
         self._generator = site.start(
             build.GENERATOR,
             urls[0].netloc,
             *(url.path or "/" for url in urls),
-            f"--body={body}",
+            f"--body={file}",
             f"--rate={pace.rate}",
             f"--connections={pace.connections}",
-            f"--priority={pace.priority}",
+            *([f"--priority={pace.priority}"] if pace.priority else []),
             f"--tick={pace.tick_ms}ms",
-            f"--duration={seconds}s",
-            f"--patience={TIMEOUT_SECONDS}s",
+            f"--duration={seconds * 1000:.0f}ms",
+            f"--patience={pace.patience}s",
         )
         self._generator.first_line()
 
     def report(self) -> Report:
         """Wait for the load to end."""
-        return Report(**json.loads(self._generator.last_line(self._seconds + 2 * TIMEOUT_SECONDS)))
+        said = json.loads(self._generator.last_line(self._seconds + 2 * self.pace.patience))
+        return Report(**{each.name: said[each.name] for each in fields(Report)})

@@ -10,12 +10,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
+from typing import Any
 
 from .errors import BenchError
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 30
 STOP_SECONDS = 10
+TIMER_SECONDS = 600
 LOG_LINES = 20
 
 Word = str | Path
@@ -38,7 +40,7 @@ def run(*command: Word, stdin: bytes = b"", env: Environment | None = None, time
     except subprocess.TimeoutExpired:
         raise BenchError(f"{name} did not finish in {timeout} s") from None
     if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()
+        said = (done.stderr or done.stdout)[:2000].decode(errors="replace").strip()
         raise BenchError(f"{name} ended with status {done.returncode}: {said}")
     return done.stdout
 
@@ -69,7 +71,7 @@ class Daemon:
         self._await("print a line", lambda: b"\n" in self._stdout.read_bytes())
         return self._stdout.read_text().partition("\n")[0]
 
-    def last_line(self, seconds: int) -> str:
+    def last_line(self, seconds: float) -> str:
         """Wait for the process to end well, and return the last line that it printed."""
         # Asleep in the kernel, since polling would disturb a machine that should be idle.
         ending = (os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
@@ -155,9 +157,37 @@ def temporary_site() -> Iterator[Site]:
 
 
 def poll(happened: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
+    """Notices within a twentieth of the wait, and within 10 ms."""
+    start = time.monotonic()
     while not happened():
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - start) > seconds:
             return False
-        time.sleep(0.01)
+        time.sleep(min(waited / 20, 0.01))
     return True
+
+
+def timed(*command: Word, env: Environment | None = None) -> list[float]:
+    """Run a timer, which prints nanoseconds, and return its figures as microseconds."""
+    return [int(ns) / 1000 for ns in run(*command, env=env, timeout=TIMER_SECONDS).split()]
+
+
+class Venue:
+    """Keeps one set of servers up for neighbouring cases, until a case asks for another."""
+
+    def __init__(self, lifetime: ExitStack) -> None:
+        self._site = lifetime.enter_context(ExitStack())
+        self._started: dict[object, Any] = {}
+
+    @contextmanager
+    def of[T](self, start: Callable[[Site], T]) -> Iterator[T]:
+        """Yield what `start` gave. After a failure, the next case gets fresh servers."""
+        known, self._started = self._started, {}
+        if start not in known:
+            self._site.close()
+        with ExitStack() as unless_it_ends_well:
+            unless_it_ends_well.push(self._site)
+            if start not in known:
+                known = {start: start(self._site.enter_context(temporary_site()))}
+            yield known[start]
+            self._started = known
+            unless_it_ends_well.pop_all()

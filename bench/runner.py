@@ -8,7 +8,7 @@ from itertools import product
 
 from . import build
 from .errors import BenchError, NotRun
-from .model import Case, Figures, Row, Scenario, Table
+from .model import Case, Derived, Figures, Row, Scenario, Table
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Result:
     rounds: Mapping[Row, Sequence[Figures]]
     table: Table
     remarks: Mapping[Case, str]
+    failures: Sequence[str]
 
 
 def prepare(cases: Sequence[Case]) -> None:
@@ -28,11 +29,11 @@ def prepare(cases: Sequence[Case]) -> None:
         build.make(files)
 
 
-def run(scenario: Scenario, cases: Sequence[Case], rounds: int | None) -> Result:
+def run(scenario: Scenario, cases: Sequence[Case], rounds: int) -> Result:
     """Give each case one turn a round, so that a slow spell on the machine falls on all alike."""
     samples: dict[Row, list[Figures]] = {case: [] for case in cases}
     remarks: dict[Case, str] = {}
-    rounds = rounds or scenario.rounds
+    failures = []
     with scenario.shared:
         for number, case in product(range(1, rounds + 1), cases):
             if case not in samples or (case.once and samples[case]):
@@ -44,10 +45,15 @@ def run(scenario: Scenario, cases: Sequence[Case], rounds: int | None) -> Result
             except NotRun as reason:
                 del samples[case]
                 remarks[case] = f"NOT RUN: {reason}."
-            except BenchError as error:
-                raise BenchError(f"{scenario.name}: {case.label}: {error}") from error
+            except (BenchError, OSError) as error:
+                del samples[case]
+                # The later lines are logs.
+                cause = str(error).partition("\n")[0]
+                remarks[case] = f"FAILED: {cause}"
+                failures.append(f"{scenario.name}: {case.label}: {cause}")
+                print(f"error: {error}", file=sys.stderr)
     remarks |= {case: case.remark() for case in cases if case.remark and case in samples}
-    return Result(scenario, samples, _tabulate(scenario, samples), remarks)
+    return Result(scenario, samples, _tabulate(scenario, samples), remarks, failures)
 
 
 def _tabulate(scenario: Scenario, samples: Mapping[Row, Sequence[Figures]]) -> Table:
@@ -57,9 +63,8 @@ def _tabulate(scenario: Scenario, samples: Mapping[Row, Sequence[Figures]]) -> T
     }
     table: dict[Row, Figures] = {}
     for row in scenario.rows:
-        if isinstance(row, Case):
-            if row in medians:
-                table[row] = medians[row]
-        elif all(source in medians for source in row.sources):
-            table[row] = row.combine([medians[source] for source in row.sources])
+        if row in medians:
+            table[row] = medians[row]
+        elif isinstance(row, Derived) and all(source in table for source in row.sources):
+            table[row] = row.combine([table[source] for source in row.sources])
     return table

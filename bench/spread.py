@@ -1,24 +1,22 @@
 """Measurements of more than one node."""
 
-import json
 import time
-from collections import Counter
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
 
 from . import build
-from .cluster import FRONT, Cluster, Spread
+from .cluster import Cluster, Spread
 from .errors import BenchError, WrongStatus
 from .load import SMALL, TIMEOUT_SECONDS, Caller, check, make_body, wrk
 from .measure import MB, WARM_UP_SECONDS
 from .model import Figures, Metric
 from .network import Network
-from .node import Function, Service, Stage, Toml, adding
+from .node import Service, adding
 from .openloop import Offer, Pace
 from .pressure import MARGIN_SECONDS, PROBE_CONNECTIONS, PROBE_PRIORITY, timings
 from .processes import START_SECONDS, poll, run, temporary_site
+from .replicas import Replicas, slow_share
 from .subjects import Subject, Tactus
 
 MIB = 1 << 20
@@ -26,9 +24,7 @@ BULK_CONNECTIONS = 4
 HEAVY_MIB = 64
 STRICT_RATE = 1000
 # What one call takes on each node.
-NAPS_MS = {"fast": 4, "slow": 8}
-# Or a pool of sleepers would grow until no node had a limit.
-FEW_WORKERS: Mapping[str, Toml] = {"class": {"best-effort": {"workers": 5}}}
+NAPS_MS = (4, 8)
 CALLERS = 32
 CROWD = 50
 
@@ -72,39 +68,28 @@ def beside_bulk(strict: Spread, carrier: Spread, *, loaded: bool, seconds: int) 
 
 
 def shares(subject: Tactus, seconds: int) -> Figures:
-    """Each answer is the nap that it took, which tells the node."""
     with temporary_site() as site:
-        network = Network(site)
-        cluster = Cluster(site, subject, network.front.address)
-        front = cluster.join(FRONT, roles=["controller", "trigger", "mom"])
-        for name, nap in NAPS_MS.items():
-            state = cluster.join(name, network.add(), **FEW_WORKERS).home / "state" / "nap"
-            state.mkdir(parents=True)
-            (state / "nap").write_text(str(nap))
-        cluster.await_members()
-        service = front.deploy("nap", [Stage("nap", Function("dlf", build.NAP))], {}, bytes)
-        _count_answers(service, 1)  # for the pools to grow
-        answers = _count_answers(service, seconds)
-    if strays := set(answers) - set(NAPS_MS.values()):
-        raise BenchError(f"no node naps for {strays} ms")
+        service = Replicas(site, subject, Network(site), NAPS_MS).deploy("nap")
+        _answers(service, 1)  # for the pools to grow
+        answers = _answers(service, seconds)
     return {
-        Metric.PER_SECOND: answers.total() / seconds,
-        Metric.SLOW_PERCENT: answers[NAPS_MS["slow"]] / answers.total() * 100,
+        Metric.PER_SECOND: len(answers) / seconds,
+        Metric.SLOW_PERCENT: slow_share(answers, NAPS_MS),
     }
 
 
-def _count_answers(service: Service, seconds: int) -> Counter[int]:
+def _answers(service: Service, seconds: int) -> list[bytes]:
     end = time.monotonic() + seconds
 
-    def call(_: int) -> Counter[int]:
-        answers: Counter[int] = Counter()
+    def call(_: int) -> list[bytes]:
+        answers = []
         with Caller(service) as caller:
             while time.monotonic() < end:
-                answers[json.loads(caller.post(SMALL))] += 1
+                answers.append(caller.post(SMALL))
         return answers
 
     with ThreadPoolExecutor(CALLERS) as pool:
-        return sum(pool.map(call, range(CALLERS)), Counter())
+        return [answer for answers in pool.map(call, range(CALLERS)) for answer in answers]
 
 
 def agreement(subject: Tactus) -> Figures:

@@ -1,5 +1,6 @@
 """The systems under test. Each serves a chain of stages at a URL, and knows nothing of load."""
 
+import secrets
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from . import build
-from .node import Answer, Function, Header, Node, Service, Settings, Stage, adding
+from .node import Answer, Function, Header, Node, Service, Settings, Stage, Toml, adding
 from .processes import LOOPBACK, Site, Word, free_port, temporary_site
 
 
@@ -128,6 +129,7 @@ class Tactus(Subject):
     isolate: bool = False
     settings: Settings = field(default_factory=dict)
     headers: Sequence[Header] = ()  # as in a `Service`
+    keys: Settings = field(default_factory=dict)  # of every stage
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -137,7 +139,7 @@ class Tactus(Subject):
     def programs(self) -> tuple[Word, ...]:
         return (self.binary,)
 
-    def having(self, **settings: str | int) -> Tactus:
+    def having(self, **settings: Toml) -> Tactus:
         return replace(self, settings={**self.settings, **settings})
 
     @contextmanager
@@ -151,8 +153,15 @@ class Tactus(Subject):
         service = node.deploy(name or self.name, graph, self.settings, answer)
         return replace(service, headers=self.headers)
 
+    @contextmanager
+    def deployed(self, node: Node, stages: int) -> Iterator[Service]:
+        """Under a name of its own, so that no backend has events for it, and removed afterwards."""
+        name = f"{self.name}-{secrets.token_hex(4)}"
+        yield self.deploy(node, stages, name)
+        node.command("remove", name)
+
     def _workflow(self, stages: int) -> tuple[Sequence[Stage], Answer]:
-        keys = {"isolate": True} if self.isolate else {}
+        keys = {**self.keys, "isolate": True} if self.isolate else self.keys
         functions = enumerate(islice(cycle(self.functions), stages))
         return [Stage(f"stage{index}", each, keys) for index, each in functions], adding(stages)
 
@@ -183,6 +192,7 @@ class Subjects:
         self.wasi = Tactus("wasi", tactus, (Function("wasm", build.COMMAND_WASI),))
         self.spawn = Tactus("spawn", tactus, (spawn,))
         self.python = Tactus("python", tactus, (Function("python", build.HANDLER_PYTHON),))
+        self.lambda_ = Tactus("lambda", tactus, (Function("lambda", build.LAMBDA),))
         self.mixed = Tactus("mixed", tactus, (dlf, wasm, spawn))
         self.burn = Tactus("burn", tactus, (Function("dlf", build.BURN),))
         self.filters = (

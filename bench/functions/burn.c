@@ -1,10 +1,19 @@
-/* Uses 1 ms of CPU, then adds 1 to byte 0. Built as a DLF. */
+/* Uses 1 ms of CPU, or $BURN_US microseconds, then adds 1 to byte 0. Built as a DLF. */
 #define _POSIX_C_SOURCE 200809L
 
+#include <stdlib.h>
 #include <tactus.h>
 #include <time.h>
 
-enum { BURN_NS = 1000000, STEPS_PER_LOOK = 2000 };
+enum { STEPS_PER_LOOK = 2000 };
+
+static int64_t burn_ns = 1000000;
+
+int tactus_init(void) {
+    const char *given = getenv("BURN_US");
+    if (given) burn_ns = atoll(given) * 1000;
+    return 0;
+}
 
 /* Not wall time, or a call that is kept off the CPU would do less work. */
 static int64_t cpu_ns(void) {
@@ -14,7 +23,7 @@ static int64_t cpu_ns(void) {
 }
 
 int tactus_handle(tactus_event *e) {
-    for (int64_t end = cpu_ns() + BURN_NS; cpu_ns() < end;) {
+    for (int64_t end = cpu_ns() + burn_ns; cpu_ns() < end;) {
         /* That clock is a system call, and a batch job spends its time outside the kernel. */
         for (volatile int step = 0; step < STEPS_PER_LOOK; step++) {}
     }

@@ -4,5 +4,5 @@ from typing import Any
 
 
 def handle(event: Any) -> None:
-    body = event.edit()
-    body[0] = (body[0] + 1) % 256
+    if body := event.edit():
+        body[0] = (body[0] + 1) % 256

@@ -3,13 +3,21 @@
 from ..adapters import Ends
 from ..model import Scenario
 from ..subjects import Subjects
+from .c3 import c3_paper
 from .chains import chain, commands, footprint, large
 from .channels import adapters
+from .diffuse import diffuse_paper
+from .insane import insane_paper
 from .nearby import local, metrics, python, tick
 from .nodes import agree, balance, bulk, hop, shared_link
 from .qos import overload, scaled_to_zero, strict
 from .routing import fanout, rules
 from .stored import async_runs, backlog
+from .tempos import tempos_paper
+from .wide import wide
+
+# The headline, and the scenarios that repeat a published experiment.
+QUICK = ("chain", "tempos", "diffuse", "insane", "adapters", "c3")
 
 
 def catalogue(
@@ -27,5 +35,10 @@ def catalogue(
         *(scenario(subjects, *timing) for scenario in (hop, bulk, shared_link, balance)),
         agree(subjects),
         adapters(subjects, ends),
+        *(
+            paper(subjects, *timing)
+            for paper in (tempos_paper, diffuse_paper, insane_paper, c3_paper)
+        ),
+        wide(subjects),
     )
     return {scenario.name: scenario for scenario in scenarios}

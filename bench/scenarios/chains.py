@@ -5,7 +5,7 @@ from functools import partial
 
 from .. import build, measure
 from ..load import SMALL, make_body
-from ..model import Case, Derived, Figures, Metric, Scenario, Target
+from ..model import Case, Derived, Figures, Metric, Plot, Scenario, Target
 from ..subjects import Subject, Subjects
 from .rows import P50, RATE, STAGES, Method, counted, difference, wrk_case
 
@@ -32,6 +32,7 @@ def chain(subjects: Subjects, seconds: int = 1) -> Scenario:
     for case in isolated:
         targets += [Target(P50, peer, "≥", 3, over=case), Target(RATE, case, "≥", 2.5, over=peer)]
 
+    drawn = [hyper, *peer.sources, *together, *isolated]
     return Scenario(
         "chain",
         f"A 64-byte body through {STAGES} stages. Latency at 1 connection,"
@@ -39,6 +40,10 @@ def chain(subjects: Subjects, seconds: int = 1) -> Scenario:
         [*hyper.sources, hyper, *peer.sources, peer, *together, *isolated],
         targets,
         rounds=7,
+        plots=[
+            Plot("Median latency at 1 connection", drawn, [P50]),
+            Plot(f"Requests/s at {measure.CONNECTIONS} connections", drawn, [RATE]),
+        ],
     )
 
 

@@ -7,7 +7,7 @@ from .. import build, measure, nearby
 from ..load import SMALL
 from ..model import Case, Derived, Figures, Metric, Row, Scenario, Target
 from ..subjects import Subjects, Tactus
-from .rows import P50, P99, RATE, STAGES, counted, difference
+from .rows import P50, P99, RATE, STAGES, counted, difference, full_flood
 
 FRAME = 25_000_000
 SPIN_US = 1000
@@ -28,7 +28,7 @@ def tick(subjects: Subjects, seconds: int = 5) -> Scenario:
         "tick",
         f"How late a handler starts at 1 kHz, for {seconds} s beside the load of `strict`.",
         [bare, ours],
-        [Target(P99, ours, "≤", 2, over=bare)],
+        [Target(P99, ours, "≤", 2, over=bare), full_flood(bare), full_flood(ours)],
         rounds=5,
     )
 

@@ -81,7 +81,7 @@ def balance(subjects: Subjects, seconds: int = 3) -> Scenario:
     method = partial(spread.shares, subjects.dlf, seconds)
     case = _on_nodes("two invokers", subjects, method)
     case = replace(case, files=(build.NAP,))
-    fast, slow = spread.NAPS_MS.values()
+    fast, slow = spread.NAPS_MS
     return Scenario(
         "balance",
         f"A stage that takes {fast} ms on one host and {slow} ms on another, at {spread.CALLERS}"

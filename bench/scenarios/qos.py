@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from .. import build, cold, measure, pressure
-from ..model import Case, Metric, Scenario, Target
+from ..model import Case, Metric, Plot, Scenario, Target
 from ..subjects import Subject, Subjects, Tactus
-from .rows import P50, P99, RATE, STAGES, wrk_case
+from .rows import P50, P99, RATE, STAGES, full_flood, wrk_case
 
 STRICT_STAGES = 3
 
@@ -36,14 +36,18 @@ def strict(subjects: Subjects, seconds: int = 10) -> Scenario:
     for idle, loaded in handlers:
         targets.append(Target(P99, loaded, "<", 1000))
         targets += [Target(Metric.NOT_200, case, "≤", 0) for case in (idle, loaded)]
+    pairs = (*handlers, peer, spawn)
+    targets += [full_flood(loaded) for _, loaded in pairs]
+    rows = [case for cases in pairs for case in cases]
     return Scenario(
         "strict",
         f"A 64-byte body through {STRICT_STAGES} strict stages for {seconds} s, timed from when it"
         f" was due. Loaded: two best-effort workflows are offered {pressure.OVERLOAD}× what the"
         " machine can do, and stress-ng loads every core.",
-        [case for cases in (*handlers, peer, spawn) for case in cases],
+        rows,
         targets,
         rounds=2,
+        plots=[Plot("Latency on an idle and on a loaded machine", rows, (P50, P99))],
     )
 
 
@@ -66,6 +70,7 @@ def overload(subjects: Subjects, seconds: int = 10) -> Scenario:
         [
             Target(Metric.COMPLETED, flooded, "≥", 0.8, over=peak),
             Target(Metric.GROWTH_MB, flooded, "<", 1),
+            full_flood(flooded),
         ],
         rounds=1,
     )

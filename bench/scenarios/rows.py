@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..model import Case, Figures, Metric
+from ..model import Case, Figures, Metric, Target
+from ..pressure import LEAST_OFFERED
 from ..subjects import Subject
 
 STAGES = 5
@@ -24,6 +25,16 @@ def wrk_case(label: str, subject: Subject, stages: int, method: Method, once: bo
 def counted(subject: Subject, stages: int, method: Method) -> Case:
     label = f"{subject.name}, {stages} {'stage' if stages == 1 else 'stages'}"
     return wrk_case(label, subject, stages, method)
+
+
+def full_flood(case: Case) -> Target:
+    """A slow host, or a node that frees the connections late, holds the flood back."""
+    return Target(Metric.OFFERED, case, "≥", LEAST_OFFERED)
+
+
+def theirs(figure: str) -> dict[str, str]:
+    """The note for a figure that a paper reports."""
+    return {"Theirs, on their hardware": figure}
 
 
 def difference(rows: Sequence[Figures], per: int = 1, metric: Metric = P50) -> Figures:

@@ -1,0 +1,1 @@
+"""Times each interface and feature beside the bare cost of the same work."""
