@@ -9,6 +9,7 @@ use clap_complete::Shell;
 use tactus_model::parse_address;
 use tactus_node::{Config, Home};
 
+use crate::commands::bench::Bench;
 use crate::commands::new::New;
 use crate::commands::reference::Subject;
 use crate::commands::topic::Topic;
@@ -103,6 +104,8 @@ pub enum Command {
     },
     /// Run a workflow, and write its output to stdout
     Invoke(Invoke),
+    /// Put workflows under load, and report their latency; by default 100 requests/s for 10 s
+    Bench(Box<Bench>),
     /// List, show and replay async runs and dead letters
     #[command(args_conflicts_with_subcommands = true)]
     Runs {

@@ -27,17 +27,13 @@ pub struct Client {
 impl Client {
     /// The node that the environment names, or else the one in `$TACTUS_HOME`.
     pub fn find() -> Result<Self> {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         match (variable("TACTUS_URL"), variable("TACTUS_TOKEN")) {
             (Some(url), Some(token)) => {
                 ensure!(
                     is_private(&url),
                     "the token would cross the network in the clear; TACTUS_URL must start with https:// unless it is on loopback"
                 );
-                let roots = variable("TACTUS_CA").map(|path| {
-                    roots(&path).with_context(|| format!("cannot read TACTUS_CA, {path}"))
-                });
-                Ok(Self::new(&url, &token, roots.transpose()?))
+                Ok(Self::new(&url, &token, own_roots()?))
             }
             // The local token is never sent to an address that the local node did not write.
             (Some(_), None) => {
@@ -70,6 +66,11 @@ impl Client {
             .timeout_connect(Some(Duration::from_secs(10)));
         let (url, token) = (url.trim_end_matches('/').into(), token.trim().into());
         Self { agent: config.build().into(), url, token }
+    }
+
+    /// That of the control port.
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     /// Uploads the files that the node lacks, then deploys.
@@ -219,13 +220,24 @@ impl Client {
     }
 }
 
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
 /// Whether no one else can read what is sent to `url`.
-fn is_private(url: &str) -> bool {
+pub fn is_private(url: &str) -> bool {
     let Ok(url) = url.parse::<Uri>() else { return false };
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     url.scheme_str() == Some("https")
         || host == "localhost"
         || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// The certificates to trust instead of the public authorities, if `TACTUS_CA` names any.
+pub fn own_roots() -> Result<Option<RootCerts>> {
+    let read =
+        |path: String| roots(&path).with_context(|| format!("cannot read TACTUS_CA, {path}"));
+    variable("TACTUS_CA").map(read).transpose()
 }
 
 fn roots(path: &str) -> Result<RootCerts> {

@@ -17,8 +17,8 @@ use tactus_model::FileMistake;
 
 use crate::args::{Args, Command};
 use crate::commands::{
-    cluster, demo, deploy, dev, doctor, inspect, invoke, new, nodes, reference, runs, secret, top,
-    topic, tsn, up,
+    bench, cluster, demo, deploy, dev, doctor, inspect, invoke, new, nodes, reference, runs,
+    secret, top, topic, tsn, up,
 };
 
 fn main() -> ExitCode {
@@ -62,6 +62,7 @@ fn run(command: Command) -> Result<()> {
         Command::Describe { name, mermaid, format } => inspect::describe(&name, mermaid, format),
         Command::Logs { name, follow, format } => inspect::logs(&name, follow, format),
         Command::Invoke(args) => invoke::run(args),
+        Command::Bench(args) => bench::run(*args),
         Command::Secret { command } => secret::run(command),
         Command::Cluster { command: args::Cluster::Init(args) } => cluster::init(args),
         Command::Nodes { forget: None, format } => nodes::list(format),

@@ -72,7 +72,7 @@ pub fn word(choice: impl Serialize) -> String {
 }
 
 /// JSON leaves the controls above ASCII as they are, and terminals obey some of those too.
-fn json(value: &impl Serialize) -> io::Result<String> {
+pub fn json(value: &impl Serialize) -> io::Result<String> {
     let escape =
         |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     Ok(serde_json::to_string(value)?.chars().map(escape).collect())

@@ -1,5 +1,6 @@
 //! Prints a line of JSON as the load starts, and the report as another when it is over.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,7 +10,8 @@ use std::{fs, io};
 use clap::Parser;
 use humantime::parse_duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tactus_load::{Generator, Plan, Request};
+use serde::Serialize;
+use tactus_load::{Generator, Pace, Percentiles, Plan, Report, Request};
 
 /// Sends POST requests at a constant rate, and times each from when it was due.
 #[derive(Parser)]
@@ -42,21 +44,76 @@ struct Arguments {
     priority: Option<u8>,
 }
 
+/// The fields of a [`Report`] that the benchmarks read. They refuse any other.
+#[derive(Serialize)]
+struct Summary<'a> {
+    due: u64,
+    statuses: &'a BTreeMap<u16, u64>,
+    errors: &'a BTreeMap<String, u64>,
+    unanswered: u64,
+    unsent: u64,
+    offered_per_second: f64,
+    completed_per_second: f64,
+    latency: Option<Times>,
+    lateness: Option<Times>,
+    cpu_share: f64,
+}
+
+#[derive(Serialize)]
+struct Times {
+    p50_us: f64,
+    p99_us: f64,
+    p999_us: f64,
+    max_us: f64,
+}
+
+fn summarize(report: &Report) -> Summary<'_> {
+    let times = |Percentiles { p50_us, p99_us, p999_us, max_us, .. }| Times {
+        p50_us,
+        p99_us,
+        p999_us,
+        max_us,
+    };
+    Summary {
+        due: report.due,
+        statuses: &report.statuses,
+        errors: &report.errors,
+        unanswered: report.unanswered,
+        unsent: report.unsent,
+        offered_per_second: report.offered_per_second,
+        completed_per_second: report.completed_per_second,
+        latency: report.latency.map(times),
+        lateness: report.lateness.map(times),
+        cpu_share: report.cpu_share,
+    }
+}
+
 fn generate(arguments: Arguments) -> io::Result<()> {
     let Arguments { address, paths, rate, duration, body, connections, tick, patience, priority } =
         arguments;
     let body = body.map(fs::read).transpose()?.unwrap_or_default();
-    let requests = paths.iter().map(|path| Request::post(&address.to_string(), path, &body));
+    let requests = paths.iter().map(|path| Request::post(&address.to_string(), path, &[], &body));
     let requests = requests.collect::<io::Result<_>>()?;
 
     // The usual soft limit of 1,024 is too few for a flood.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
-    let plan = Plan { address, requests, rate, duration, tick, connections, patience, priority };
+    let plan = Plan {
+        address,
+        tls: None,
+        requests,
+        pace: Pace::Constant(rate),
+        duration,
+        tick,
+        connections,
+        patience,
+        deadline: None,
+        priority,
+    };
     let generator = Generator::connect(plan)?;
     println!("{}", serde_json::json!({ "connections": connections }));
-    println!("{}", serde_json::to_string(&generator.run()?)?);
+    println!("{}", serde_json::to_string(&summarize(&generator.run()?))?);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! The event loop that joins the schedule to the connections.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, panic};
 
@@ -10,12 +11,20 @@ use rustix::io::Errno;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use crate::connection::Connection;
-use crate::plan::Plan;
-use crate::report::{Report, Tally};
+use crate::plan::{MAX_TIME, Pace, Plan};
+use crate::remote::Remote;
+use crate::report::Report;
 use crate::schedule::{SECOND, Schedule};
+use crate::stream::Stream;
+use crate::tally::Tally;
 use crate::thread;
 
 const TIMER: u64 = u64::MAX;
+const STOP: u64 = u64::MAX - 1;
+/// How long a run that is stopped waits for its replies.
+const GRACE: u64 = SECOND;
+/// How long a closed loop waits after it has failed to connect, so that it does not spin.
+const RETRY: u64 = SECOND / 100;
 /// The most reads between two looks at the schedule.
 const BATCH: usize = 64;
 const READ_BYTES: usize = 64 << 10;
@@ -30,7 +39,11 @@ pub struct Generator {
     slots: Vec<Option<Connection>>,
     /// The slots with no request. The last used is the next, as its memory is still in the cache.
     free: Vec<usize>,
+    remote: Arc<Remote>,
+    stopped: bool,
     start: u64,
+    /// When patience runs out.
+    end: u64,
 }
 
 impl Generator {
@@ -38,23 +51,34 @@ impl Generator {
     pub fn connect(plan: Plan) -> io::Result<Self> {
         plan.check()?;
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let remote = Arc::new(Remote::new()?);
+        epoll::add(&poller, &remote.bell, EventData::new_u64(STOP), EventFlags::IN)?;
         let open = |slot| {
-            let socket = Connection::open(plan.address, plan.patience).map_err(|error| {
-                let what = format!("cannot open connection {} to {}", slot + 1, plan.address);
-                io::Error::new(error.kind(), format!("{what}: {error}"))
-            })?;
-            Connection::watch(socket, &poller, slot).map(Some)
+            let stream =
+                Stream::open(plan.address, plan.tls.as_ref(), plan.patience).map_err(|error| {
+                    let what = format!("cannot open connection {} to {}", slot + 1, plan.address);
+                    io::Error::new(error.kind(), format!("{what}: {error}"))
+                })?;
+            Connection::watch(stream, &poller, slot).map(Some)
         };
         Ok(Self {
             slots: (0..plan.connections).map(open).collect::<io::Result<_>>()?,
             // The first opened is used first: the server may not have accepted the last yet.
             free: (0..plan.connections).rev().collect(),
-            schedule: Schedule::new(plan.rate, nanos(plan.duration), nanos(plan.tick)),
-            tally: Tally::new(nanos(plan.duration)),
+            schedule: Schedule::new(plan.pace, nanos(plan.duration), nanos(plan.tick)),
+            tally: Tally::new(nanos(plan.duration), plan.deadline.map(nanos)),
+            end: nanos(plan.duration) + nanos(plan.patience),
             poller,
             plan,
+            remote,
+            stopped: false,
             start: 0,
         })
+    }
+
+    /// For other threads to watch the run and to stop it.
+    pub fn remote(&self) -> Arc<Remote> {
+        self.remote.clone()
     }
 
     /// Runs the plan on a thread of its own, so that the caller's scheduling policy never changes.
@@ -66,9 +90,10 @@ impl Generator {
             let cpu_time = thread::cpu_time();
             self.start = thread::now();
             self.drive()?;
-            let cpu_share = (thread::cpu_time() - cpu_time) as f64 / self.now() as f64;
-            let unanswered = self.slots.iter().flatten().filter_map(Connection::number).count();
-            let report = self.tally.report(self.schedule.total(), unanswered as u64, cpu_share);
+            let now = self.now();
+            let cpu_share = (thread::cpu_time() - cpu_time) as f64 / now as f64;
+            let unanswered = self.slots.iter().flatten().filter_map(Connection::turn).count();
+            let report = self.tally.report(unanswered as u64, cpu_share, now);
             // Thousands of sockets take a while to close, which is no work for a real-time thread.
             io::Result::Ok((report, self.slots))
         })?;
@@ -86,17 +111,18 @@ impl Generator {
         epoll::add(&self.poller, &timer, EventData::new_u64(TIMER), EventFlags::IN)?;
         let mut alarm = None;
         let mut caught_up = true;
-        let end = nanos(self.plan.duration + self.plan.patience);
         let mut events = Vec::with_capacity(BATCH);
         let mut buffer = vec![0; READ_BYTES];
 
         loop {
-            self.send_due(end);
-            if self.tally.ended() == self.schedule.total() || self.now() >= end {
+            self.release();
+            self.send_released();
+            self.remote.publish(self.tally.progress());
+            if self.is_over() {
                 return Ok(());
             }
             // Setting the timer also clears it, so it is never read.
-            let wake = self.schedule.next_release().unwrap_or(end);
+            let wake = self.next_look();
             if alarm.replace(wake) != Some(wake) {
                 set(&timer, self.start + wake)?;
             }
@@ -111,45 +137,82 @@ impl Generator {
                 Err(error) => return Err(error.into()),
             }
             caught_up = events.len() < BATCH;
-            for event in events.drain(..).filter(|event| event.data.u64() != TIMER) {
-                let (slot, flags) = (event.data.u64() as usize, event.flags);
-                if flags == EventFlags::OUT {
-                    self.write(slot);
-                } else {
-                    self.read(slot, &mut buffer);
+            for event in events.drain(..) {
+                match (event.data.u64(), event.flags) {
+                    (TIMER, _) => {}
+                    (STOP, _) => self.stop()?,
+                    (slot, EventFlags::OUT) => self.write(slot as usize),
+                    (slot, _) => self.read(slot as usize, &mut buffer),
                 }
             }
         }
     }
 
-    fn send_due(&mut self, end: u64) {
+    /// Takes in a request to stop: what is in flight has a moment to end, and no more is sent.
+    fn stop(&mut self) -> io::Result<()> {
+        epoll::delete(&self.poller, &self.remote.bell)?;
+        self.release();
         let now = self.now();
-        for number in self.schedule.release(now) {
+        self.schedule.stop();
+        self.tally.stop(now);
+        self.end = self.end.min(now + GRACE);
+        self.stopped = true;
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        let is_idle = self.free.len() == self.slots.len();
+        self.schedule.ends_with(self.tally.ended())
+            || self.stopped && is_idle
+            || self.now() >= self.end
+    }
+
+    fn release(&mut self) {
+        let now = self.now();
+        let free = if self.remote.is_stopped() { 0 } else { self.free.len() };
+        let numbers = self.schedule.release(now, free);
+        let unplaced = self.schedule.backlog().saturating_sub(self.free.len() as u64);
+        self.tally.held_back(unplaced.min(numbers.end - numbers.start));
+        for number in numbers {
             self.tally.released(self.schedule.due(number), now);
         }
+    }
+
+    fn send_released(&mut self) {
         while let Some(&slot) = self.free.last()
-            && self.now() < end
-            && let Some(number) = self.schedule.take()
+            && !self.remote.is_stopped()
+            && self.now() < self.end
+            && let Some(turn) = self.schedule.take()
         {
             let reopen = || {
-                let socket = Connection::reopen(self.plan.address)?;
-                Connection::watch(socket, &self.poller, slot)
+                let stream = Stream::reopen(self.plan.address, self.plan.tls.as_ref())?;
+                Connection::watch(stream, &self.poller, slot)
             };
             match self.slots[slot].take().map_or_else(reopen, Ok) {
                 Ok(connection) => {
                     self.free.pop();
-                    self.slots[slot].insert(connection).begin(number);
+                    self.slots[slot].insert(connection).begin(turn);
                     self.write(slot);
                 }
-                Err(error) => self.tally.failed(&error),
+                Err(error) => self.tally.failed(&error, self.now()),
             }
         }
     }
 
+    /// When to look at the schedule again, if no socket stirs before.
+    fn next_look(&self) -> u64 {
+        let Some(release) = self.schedule.next_release() else { return self.end };
+        // A closed loop has a connection free only if it could not send on it.
+        if self.plan.pace == Pace::Closed && !self.free.is_empty() {
+            return release.min(self.now() + RETRY);
+        }
+        release
+    }
+
     fn write(&mut self, slot: usize) {
         let Some(connection) = &mut self.slots[slot] else { return };
-        let Some(number) = connection.number() else { return };
-        let request = &self.plan.requests[number as usize % self.plan.requests.len()];
+        let Some(turn) = connection.turn() else { return };
+        let request = &self.plan.requests[turn.number as usize % self.plan.requests.len()];
         match connection.write(&request.0, &self.poller) {
             Ok(true) => self.tally.sent(self.now()),
             Ok(false) => {}
@@ -159,14 +222,15 @@ impl Generator {
 
     fn read(&mut self, slot: usize, buffer: &mut [u8]) {
         let Some(connection) = &mut self.slots[slot] else { return };
-        match (connection.number(), connection.read(buffer)) {
-            (Some(number), Ok(Some(reply))) => {
-                self.tally.answered(reply.status, self.schedule.due(number), self.now());
+        match (connection.turn(), connection.read(buffer)) {
+            (Some(turn), Ok(Some(reply))) => {
+                self.tally.answered(reply.status, turn.due, self.now());
                 self.free.push(slot);
                 if !reply.keep_alive {
                     self.slots[slot] = None;
                 }
             }
+            (_, Ok(_)) if connection.must_answer() => self.write(slot),
             (_, Ok(_)) => {}
             (_, Err(error)) => self.fail(slot, &error),
         }
@@ -174,8 +238,8 @@ impl Generator {
 
     /// A server may close an idle connection, so only one with a request on it is an error.
     fn fail(&mut self, slot: usize, error: &io::Error) {
-        if self.slots[slot].take().is_some_and(|connection| connection.number().is_some()) {
-            self.tally.failed(error);
+        if self.slots[slot].take().is_some_and(|connection| connection.turn().is_some()) {
+            self.tally.failed(error, self.now());
             self.free.push(slot);
         }
     }
@@ -188,7 +252,6 @@ fn set(timer: &OwnedFd, time: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// `Plan::check` has made sure that it fits.
 fn nanos(time: Duration) -> u64 {
-    time.as_nanos() as u64
+    time.min(MAX_TIME).as_nanos() as u64
 }

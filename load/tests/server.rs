@@ -8,7 +8,7 @@ use std::sync::{Arc, Barrier};
 use std::thread::{sleep, spawn};
 use std::time::Duration;
 
-use tactus_load::{Generator, Plan, Report, Request};
+use tactus_load::{Bottleneck, Generator, Pace, Plan, Report, Request};
 
 const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi";
 const BUSY: &str = "HTTP/1.1 429 Too Many Requests\r\ncontent-length: 0\r\n\r\n";
@@ -52,7 +52,7 @@ fn converse(mut stream: &TcpStream, answer: &dyn Fn(&str) -> &'static str) -> Op
 }
 
 fn post(path: &str, body: &[u8]) -> Request {
-    Request::post("test", path, body).expect("a valid request")
+    Request::post("test", path, &[], body).expect("a valid request")
 }
 
 /// 100 requests, 2 ms apart.
@@ -60,11 +60,13 @@ fn plan(address: SocketAddr) -> Plan {
     Plan {
         address,
         requests: vec![post("/", b"body")],
-        rate: 500,
+        tls: None,
+        pace: Pace::Constant(500),
         duration: 200 * MS,
         tick: Duration::ZERO,
         connections: 16,
         patience: Duration::from_secs(60),
+        deadline: None,
         priority: None,
     }
 }
@@ -98,6 +100,8 @@ fn one_stall_is_charged_to_every_request_that_it_held_back() {
     let latency = report.latency.unwrap();
     assert!(latency.p50_us >= 300_000.0 && latency.max_us >= 400_000.0, "{latency:?}");
     assert!(report.offered_per_second <= 5.0, "only the first went out in time");
+    assert_eq!(report.held_back, 99);
+    assert!(report.bottlenecks().contains(&Bottleneck::Connections));
 }
 
 #[test]
@@ -142,9 +146,36 @@ fn a_server_that_has_gone_fails_every_request() {
 }
 
 #[test]
+fn a_closed_loop_on_a_server_that_has_gone_does_not_spin() {
+    let (listener, address) = listen();
+    let plan = Plan { pace: Pace::Closed, connections: 1, ..plan(address) };
+    let generator = Generator::connect(plan).unwrap();
+    drop(listener);
+    let report = generator.run().unwrap();
+    assert_eq!(report.failed, report.due);
+    assert!((1..100).contains(&report.due), "{}", report.due);
+}
+
+#[test]
+fn a_stopped_run_accounts_for_all_that_fell_due() {
+    let (listener, address) = listen();
+    let hour = Duration::from_secs(3600);
+    let pace = Pace::Burst { size: 20, every: hour };
+    let generator = Generator::connect(Plan { pace, duration: 2 * hour, ..plan(address) }).unwrap();
+    let remote = generator.remote();
+    let running = spawn(|| generator.run());
+    listener.accept().unwrap().0.read_exact(&mut [0]).unwrap();
+    remote.stop().unwrap();
+    let report = running.join().unwrap().unwrap();
+    assert_eq!((report.due, report.failed + report.unanswered + report.unsent), (20, 20));
+    assert!(report.seconds < 3600.0 && report.latency.is_none());
+}
+
+#[test]
 fn a_body_larger_than_the_socket_buffers_goes_out_whole() {
     let requests = vec![post("/", &vec![0; 16 << 20])];
-    let report = run(Plan { requests, rate: 15, connections: 1, ..plan(serve(|_, _| OK)) });
+    let report =
+        run(Plan { requests, pace: Pace::Constant(15), connections: 1, ..plan(serve(|_, _| OK)) });
     assert_eq!(report.statuses, BTreeMap::from([(200, 3)]));
 }
 
@@ -159,16 +190,22 @@ fn the_wait_for_a_tick_counts() {
 #[test]
 fn a_bad_plan_is_refused() {
     let good = || plan(serve(|_, _| OK));
-    for bad in [
-        Plan { rate: 0, ..good() },
+    let plans = [
+        Plan { pace: Pace::Constant(0), ..good() },
+        Plan { pace: Pace::Ramp { from: 0, to: 0 }, ..good() },
+        Plan { pace: Pace::Burst { size: 1, every: Duration::ZERO }, ..good() },
         Plan { connections: 0, ..good() },
         Plan { requests: vec![], ..good() },
         Plan { duration: Duration::ZERO, ..good() },
         Plan { duration: Duration::MAX, ..good() },
         Plan { tick: Duration::MAX, ..good() },
         Plan { priority: Some(100), ..good() },
-    ] {
-        assert!(Generator::connect(bad.clone()).and_then(Generator::run).is_err(), "{bad:?}");
+    ];
+    for (index, bad) in plans.into_iter().enumerate() {
+        assert!(Generator::connect(bad).and_then(Generator::run).is_err(), "plan {index}");
     }
-    assert!(Request::post("test", "/two words", b"").is_err());
+    assert!(Request::post("test", "/two words", &[], b"").is_err());
+    for header in [("", "a"), ("a b", "c"), ("a", "b\r\nc: d"), ("Content-Length", "1")] {
+        assert!(Request::post("test", "/", &[header], b"").is_err(), "{header:?}");
+    }
 }

@@ -1,6 +1,7 @@
 //! The real binary, over real sockets, as a user drives it.
 
 mod api;
+mod bench;
 mod classes;
 mod cli;
 mod deploys;

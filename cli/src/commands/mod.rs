@@ -1,5 +1,6 @@
 //! What each command does.
 
+pub mod bench;
 pub mod cluster;
 pub mod demo;
 pub mod deploy;
