@@ -115,8 +115,8 @@ impl Generator {
         let mut buffer = vec![0; READ_BYTES];
 
         loop {
-            self.release();
-            self.send_released();
+            let first_new = self.release();
+            self.send_released(first_new);
             self.remote.publish(self.tally.progress());
             if self.is_over() {
                 return Ok(());
@@ -167,23 +167,28 @@ impl Generator {
             || self.now() >= self.end
     }
 
-    fn release(&mut self) {
+    /// Returns the number from which the requests are newly due.
+    fn release(&mut self) -> u64 {
         let now = self.now();
         let free = if self.remote.is_stopped() { 0 } else { self.free.len() };
         let numbers = self.schedule.release(now, free);
         let unplaced = self.schedule.backlog().saturating_sub(self.free.len() as u64);
         self.tally.held_back(unplaced.min(numbers.end - numbers.start));
-        for number in numbers {
+        for number in numbers.clone() {
             self.tally.released(self.schedule.due(number), now);
         }
+        numbers.start
     }
 
-    fn send_released(&mut self) {
+    fn send_released(&mut self, first_new: u64) {
         while let Some(&slot) = self.free.last()
             && !self.remote.is_stopped()
             && self.now() < self.end
             && let Some(turn) = self.schedule.take()
         {
+            if turn.number >= first_new {
+                self.tally.sending(turn.due, self.now());
+            }
             let reopen = || {
                 let stream = Stream::reopen(self.plan.address, self.plan.tls.as_ref())?;
                 Connection::watch(stream, &self.poller, slot)

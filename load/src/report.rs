@@ -6,7 +6,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 /// A thread that works for this share of its time has none left to send more.
-const SATURATED: f64 = 0.85;
+const SATURATED: f64 = 0.8;
 /// A timer is this late on an idle machine, in microseconds.
 const PUNCTUAL: f64 = 200.0;
 
@@ -42,8 +42,11 @@ pub struct Report {
     pub jitter_us: Option<f64>,
     /// The successes that took longer than the deadline, if there was one.
     pub late: Option<u64>,
-    /// From due until the generator saw so: its own part of `latency`, the tick included.
+    /// From due until the generator saw so, the tick included.
     pub lateness: Option<Percentiles>,
+    /// From due until it began to send, for the requests that found a connection free: its own part
+    /// of `latency`. This is `lateness` and then the wait for others that fell due together.
+    pub send_delay: Option<Percentiles>,
     /// The requests that found no connection free when they fell due.
     pub held_back: u64,
     /// The fraction of one core that the generator used.
@@ -84,7 +87,7 @@ impl Fate {
 pub enum Bottleneck {
     /// Its thread had a core nearly to itself, and used it all.
     Cpu,
-    /// Its own lateness is half or more of the 99th percentile.
+    /// Its own part is half or more of the 99th percentile.
     Lateness,
     /// Over one request in a hundred waited for a connection.
     Connections,
@@ -93,7 +96,7 @@ pub enum Bottleneck {
 impl Report {
     /// The ways in which the generator was the limit.
     pub fn bottlenecks(&self) -> Vec<Bottleneck> {
-        let is_late = (self.lateness.zip(self.latency))
+        let is_late = (self.send_delay.zip(self.latency))
             .is_some_and(|(own, all)| own.p99_us > PUNCTUAL && own.p99_us >= all.p99_us / 2.0);
         let found = [
             (Bottleneck::Cpu, self.cpu_share >= SATURATED),

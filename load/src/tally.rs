@@ -30,6 +30,7 @@ pub(crate) struct Tally {
     errors: BTreeMap<String, u64>,
     latency: Histogram<u64>,
     lateness: Histogram<u64>,
+    send_delay: Histogram<u64>,
     last_latency: Option<u64>,
     /// The sum of the differences between one latency and the next.
     swing: u128,
@@ -51,6 +52,7 @@ impl Tally {
             errors: BTreeMap::new(),
             latency: histogram(3),
             lateness: histogram(3),
+            send_delay: histogram(3),
             last_latency: None,
             swing: 0,
             timeline: Timeline::new(duration),
@@ -79,6 +81,11 @@ impl Tally {
 
     pub fn held_back(&mut self, count: u64) {
         self.held_back += count;
+    }
+
+    /// For a request that did not wait for a connection.
+    pub fn sending(&mut self, due: u64, now: u64) {
+        self.send_delay.saturating_record(now - due);
     }
 
     pub fn sent(&mut self, now: u64) {
@@ -130,6 +137,7 @@ impl Tally {
             jitter_us: jitter.map(|nanos| nanos as f64 / 1e3),
             late: self.deadline.map(|_| self.late),
             lateness: Percentiles::of(&self.lateness),
+            send_delay: Percentiles::of(&self.send_delay),
             held_back: self.held_back,
             cpu_share,
             distribution: Point::all(&self.latency),
@@ -163,7 +171,8 @@ mod tests {
         let judge = |lateness, held_back, cpu_share| {
             let mut tally = Tally::new(SECOND, None);
             for _ in 0..100 {
-                tally.released(0, lateness);
+                tally.released(0, 0);
+                tally.sending(0, lateness);
                 tally.answered(200, 0, SECOND / 100);
             }
             tally.held_back(held_back);

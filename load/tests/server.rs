@@ -184,6 +184,7 @@ fn the_wait_for_a_tick_counts() {
     let report = run(Plan { tick: 50 * MS, ..plan(serve(|_, _| OK)) });
     assert_eq!(report.statuses[&200], 100);
     assert!(report.lateness.unwrap().p50_us >= 20_000.0);
+    assert!(report.send_delay.unwrap().max_us >= 20_000.0);
     assert!(report.latency.unwrap().p50_us >= 20_000.0);
 }
 

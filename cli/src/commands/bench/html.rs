@@ -58,6 +58,7 @@ fn section(outcome: &Outcome, interrupted: bool) -> Result<Markup> {
         ("jitter", report.jitter_us.map(time)),
         ("refused", Some(report.refused.to_string())),
         ("failed", Some(report.failed.to_string())),
+        ("no reply", Some((report.unanswered + report.unsent).to_string())),
     ];
     Ok(html! {
         section {
@@ -95,8 +96,8 @@ fn table<const N: usize>(rows: &[[String; N]]) -> Markup {
 }
 
 fn requests_over_time(report: &Report) -> Result<Markup> {
-    // The last slice is cut short, so its rates would mislead.
-    let whole = (report.timeline.len() - 1).max(1);
+    // A last slice that is cut short would have rates that mislead.
+    let whole = ((span(report) / report.slice_seconds + 1e-6) as usize).max(1);
     let line = |label, color, width, of: fn(&Slice) -> u64| {
         let mut points = over_time(report, |slice| Some(of(slice) as f64 / report.slice_seconds));
         points.truncate(whole);
@@ -115,16 +116,16 @@ fn requests_over_time(report: &Report) -> Result<Markup> {
 
 fn latency_over_time(outcome: &Outcome) -> Result<Markup> {
     let report = &outcome.report;
-    let line = |label, color, of: fn(&Slice) -> Option<f64>| Line {
+    let line = |label, color, width, of: fn(&Slice) -> Option<f64>| Line {
         label,
         color,
-        width: 2,
+        width,
         points: over_time(report, of),
     };
     let lines = vec![
-        line("max", GREY, |it| it.max_us),
-        line("p99", ORANGE, |it| it.p99_us),
-        line("median", BLUE, |it| it.p50_us),
+        line("max", GREY, 4, |it| it.max_us),
+        line("p99", ORANGE, 2, |it| it.p99_us),
+        line("median", BLUE, 2, |it| it.p50_us),
     ];
     latency_chart("Latency over time, by when the reply came", seconds(report), lines, outcome)
 }

@@ -112,10 +112,11 @@ fn explain(bottleneck: Bottleneck, setup: &Setup, report: &Report) -> String {
             )
         }
         Bottleneck::Lateness => {
-            "its own lateness is half or more of the p99. Give it a core that is free.".into()
+            "its own part is half or more of the p99. Give it a free core, or less to send at once."
+                .into()
         }
         Bottleneck::Connections => format!(
-            "{} waited for one of its {}, and that wait counts as latency. With more --connections they would wait in the node.",
+            "{} waited for one of its {}, and that wait counts as latency. If the node is not simply overloaded, raise --connections.",
             count(report.held_back, "request"),
             count(setup.connections, "connection")
         ),

@@ -105,9 +105,8 @@ pub fn latencies(report: &Report) -> Vec<[String; 8]> {
             column.checked_sub(1).map_or(label.into(), |it| time(times[it]))
         }))
     };
-    // In a closed loop a request is due when the generator sends it, and so is never late.
-    let lateness = report.lateness.filter(|it| it.max_us > 0.0 && report.latency.is_some());
-    let rows = [("latency", report.latency), ("generator's part", lateness)];
+    let rows =
+        [("latency", report.latency), ("generator's part", report.latency.and(report.send_delay))];
     headed(
         ["FROM WHEN DUE", "MIN", "P50", "P90", "P99", "P99.9", "MAX", "MEAN"],
         rows.into_iter().filter_map(row),
