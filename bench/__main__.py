@@ -18,6 +18,7 @@ from .subjects import Subjects
 
 DEFAULT_TACTUS = BENCH.parent / "target/release/tactus"
 PAGE = BENCH.parent / "docs/performance.md"
+LENGTHS = ("seconds", "rounds", "most-rounds")
 
 
 def positive(text: str) -> int:
@@ -46,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--seconds", type=positive, metavar="N", help="of each timed run (default: by scenario)")
     add("--rounds", type=positive, metavar="N", help="to take medians of (default: by scenario)")
-    add("--most-rounds", type=positive, default=sys.maxsize, metavar="N", help="for any scenario")
+    add("--most-rounds", type=positive, metavar="N", help="for any scenario")
     add(
         "--quick",
         action="store_true",
@@ -86,7 +87,8 @@ def main() -> list[str]:
     known = catalogue(Subjects(arguments.tactus.resolve()), arguments.seconds, ends)
     plan = [(known[name], known[name].cases(arguments.only)) for name in arguments.scenarios]
     runner.prepare([case for _, cases in plan for case in cases])
-    page = Page(PAGE, list(known))
+    lengths = {flag: getattr(arguments, flag.replace("-", "_")) for flag in LENGTHS}
+    page = Page(PAGE, list(known), [f"--{flag} {n}" for flag, n in lengths.items() if n])
     if arguments.docs:
         page.prepare(arguments.scenarios)
 
@@ -97,7 +99,7 @@ def main() -> list[str]:
     for scenario, cases in plan:
         start = time.monotonic()
         try:
-            rounds = min(arguments.rounds or scenario.rounds, arguments.most_rounds)
+            rounds = min(arguments.rounds or scenario.rounds, arguments.most_rounds or sys.maxsize)
             results.append(result := runner.run(scenario, cases, rounds))
             failures += result.failures
             # Each is kept at once, so that an interruption does not take it along.

@@ -37,7 +37,7 @@ def bars(axes: Axes, labels: Sequence[str], series: Series) -> None:
 def lines(axes: Axes, heading: str, places: Sequence[float], unit: str, series: Series) -> None:
     for turn, (name, points) in enumerate(series.items()):
         axes.plot(places, [value for value, _ in points], "o-", color=COLOURS[turn], label=name)
-    axes.set(xlabel=heading, yscale="log")
+    axes.set(xlabel=heading, yscale="log", xticks=places, xlim=(0, 1.02 * max(places)))
     axes.yaxis.set_major_formatter(f"{{x:,.0f}} {unit}")
     axes.yaxis.set_minor_locator(NullLocator())
     # Whole decades, so that there are always two labels to read the scale from.

@@ -23,9 +23,9 @@ class Metric(Enum):
     EXCESS = "Beyond the work", "×", 2
     ASKED = "Events/s of each", "", 0
     STRICT_MS = "Strict", "ms", 2
-    STRICT_DEVIATION_MS = "Its deviation", "ms", 2
+    STRICT_DEVIATION_MS = "Strict, deviation", "ms", 2
     BEST_EFFORT_MS = "Best effort", "ms", 2
-    BEST_EFFORT_DEVIATION_MS = "And its deviation", "ms", 2
+    BEST_EFFORT_DEVIATION_MS = "Best effort, deviation", "ms", 2
     CALLS_K = "Calls in 5 minutes", "k", 0
     STEADY = "Steady at, a second", "", 0
     QUEUES = "Queues at", "", 0

@@ -40,7 +40,7 @@ class Function:
 
     kind: Literal["dlf", "wasm", "spawn", "python", "lambda"]
     file: Path
-    interpreter: tuple[str, ...] = ()  # of a spawned script
+    interpreter: str = ""  # of a spawned script
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,9 @@ class Stage:
 
     def toml(self) -> str:
         kind, path = self.function.kind, str(self.function.file)
+        script = self.function.file.name
         values: dict[str, Toml] = {
-            "spawn": [*self.function.interpreter, path],
+            "spawn": [self.function.interpreter, script] if self.function.interpreter else [path],
             "lambda": [path],
             "python": f"{self.function.file.stem}:handle",
         }
@@ -95,8 +96,10 @@ class Node:
         """The service is on the port of the workflow's class."""
         lines = [*_pairs({"name": name, **settings}), *(stage.toml() for stage in stages)]
         workflow = self.site.write("workflow.toml", "\n".join(lines) + "\n")
-        for module in (stage.function for stage in stages if stage.function.kind == "python"):
-            module.file.copy_into(self.site.folder)
+        for function in {stage.function for stage in stages}:
+            # A deploy looks for source beside the workflow.
+            if function.kind == "python" or function.interpreter:
+                function.file.copy_into(self.site.folder)
         self.command("deploy", workflow)
         address = self.addresses["strict_listen" if settings.get("qos") == "strict" else "listen"]
         return Service(f"{address}/invoke/{name}", self.pid, answer)

@@ -21,6 +21,7 @@ PLOTS = "plots"
 class Page:
     path: Path
     order: Sequence[str]  # of all scenarios, for the targets
+    flags: Sequence[str]  # those of this run that change what is measured
 
     def prepare(self, scenarios: Sequence[str]) -> None:
         """Fail now, and not once the figures are there."""
@@ -31,7 +32,8 @@ class Page:
     def write(self, result: Result) -> None:
         name = result.scenario.name
         today = datetime.now(UTC).date()
-        origin = f"<sub>`python3 -m bench {name}` on {today}: {procfs.machine()}.</sub>"
+        command = " ".join(["python3 -m bench", name, *self.flags])
+        origin = f"<sub>`{command}` on {today}: {procfs.machine()}.</sub>"
         self._replace(name, f"{report.figures_markdown(result, self._draw(result))}\n\n{origin}")
 
         _, _, *table = self._block(TARGETS)[1].strip().splitlines()
@@ -43,6 +45,8 @@ class Page:
     def _draw(self, result: Result) -> list[tuple[Plot, str]]:
         folder, name = self.path.parent / PLOTS, result.scenario.name
         folder.mkdir(exist_ok=True)
+        for old in folder.glob(f"{name}-[0-9].svg"):
+            old.unlink()
         ranked = [row for rows in report.tables(result) for row in rows]
         images = []
         for number, plot in enumerate(result.scenario.plots, start=1):
@@ -52,8 +56,6 @@ class Page:
                 command = (build.PLOTTER, "-I", build.BENCH / "draw.py")
                 file.write_bytes(run(*command, stdin=chart, timeout=2 * START_SECONDS))
                 images.append((plot, f"{PLOTS}/{file.name}"))
-            else:
-                file.unlink(missing_ok=True)
         return images
 
     def _block(self, name: str) -> re.Match[str]:

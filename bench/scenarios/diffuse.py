@@ -10,7 +10,7 @@ from ..processes import Venue
 from ..published import diffuse
 from ..published.diffuse import Hosts
 from ..subjects import Subjects
-from .rows import P50, theirs
+from .rows import theirs
 
 CHAIN = 3
 
@@ -18,7 +18,7 @@ CHAIN = 3
 def diffuse_paper(subjects: Subjects, seconds: int = 3) -> Scenario:
     burn, shared = subjects.burn, ExitStack()
     venue, start = Venue(shared), partial(Hosts, burn)
-    files = (build.GENERATOR, build.NAP, *burn.files)
+    files = (build.GENERATOR, build.BROKER_TIMER, build.NAP, *burn.files)
     programs = (*burn.programs, *cluster.PROGRAMS, *(each.program for each in diffuse.BACKENDS))
 
     def cases(
@@ -83,8 +83,5 @@ def diffuse_paper(subjects: Subjects, seconds: int = 3) -> Scenario:
         [],
         rounds=1,
         shared=shared,
-        plots=[
-            Plot(f"Median latency at {diffuse.RATE:,} requests/s", steady, [P50]),
-            Plot(f"A burst of {diffuse.BURST:,} requests", burst, [Metric.BURST_S]),
-        ],
+        plots=[Plot(f"A burst of {diffuse.BURST:,} requests", burst, [Metric.BURST_S])],
     )

@@ -29,7 +29,12 @@ def insane_paper(subjects: Subjects, seconds: int = 2) -> Scenario:
         " reaches every sink before the next is sent, and each sink is a thread that sleeps."
     )
     sinks = [
-        case(f"to {count}", partial(insane.to_sinks, dlf, count, seconds), caption, said)
+        case(
+            f"{count} sink{'s' * (count > 1)}",
+            partial(insane.to_sinks, dlf, count, seconds),
+            caption,
+            said,
+        )
         for count, said in SINKS.items()
     ]
 

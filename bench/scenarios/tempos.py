@@ -11,7 +11,7 @@ from ..processes import Venue
 from ..published import delivery, tempos
 from ..published.tempos import Tempos
 from ..subjects import Subjects
-from .rows import P50, P99, theirs
+from .rows import P50, theirs
 
 RIVALS = {0: "501 µs mean", 1: "under 600 µs", 3: "under 600 µs"}
 RAMP = {
@@ -52,7 +52,7 @@ def tempos_paper(subjects: Subjects, seconds: int = 2) -> Scenario:
     ]
     deliveries = [
         case(
-            f"{label}, {rivals} beside",
+            f"{label}, {rivals} best-effort",
             name,
             partial(measure, rivals, seconds),
             caption,
@@ -69,8 +69,8 @@ def tempos_paper(subjects: Subjects, seconds: int = 2) -> Scenario:
         ("dlf", dlf, "1,884k"),
         ("wasm", subject("wasm", Function("wasm", build.TEMPOS_WASM)), "183k"),
         ("spawn, C", subject("spawn", Function("spawn", build.TEMPOS_NATIVE)), "142k, in Rust"),
-        ("spawn, Python", subject("spawn", Function("spawn", build.TEMPOS_PY, ("python3",))), "5k"),
-        ("spawn, Node", subject("spawn", Function("spawn", build.TEMPOS_JS, ("node",))), "1k"),
+        ("spawn, Python", subject("spawn", Function("spawn", build.TEMPOS_PY, "python3")), "5k"),
+        ("spawn, Node", subject("spawn", Function("spawn", build.TEMPOS_JS, "node")), "1k"),
     )
     calls = [
         case(label, each.name, partial(tempos.calls, each, seconds), caption, said)
@@ -109,7 +109,7 @@ def tempos_paper(subjects: Subjects, seconds: int = 2) -> Scenario:
         rounds=1,
         shared=shared,
         plots=[
-            Plot("Delivery of a strict event", deliveries, (P50, P99)),
+            Plot("Delivery of a strict event", deliveries, (P50, Metric.P90_US)),
             Plot("Median latency as both classes ramp up", ramp, classes, along=Metric.ASKED),
         ],
     )
