@@ -111,7 +111,7 @@ def _routes(subjects: Subjects) -> Iterator[Route]:
 
     every = (SIZES, CONNECTIONS, STAGES)
     yield feature(
-        "two nodes", routes.channel, "hyper, and again for each return", every, "nats-server"
+        "two nodes", routes.channel, "hyper, and again for every two hops", every, "nats-server"
     )
     yield feature("async", routes.stored, "hyper + a flush", every)
     for backend in (brokers.NATS, brokers.REDIS, brokers.KAFKA):
