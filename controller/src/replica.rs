@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use futures_util::{StreamExt, stream};
 use tactus_model::Problem;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::task::spawn_blocking;
@@ -13,6 +14,9 @@ use tokio::time::sleep;
 use crate::controller::refuse;
 use crate::secrets::broken;
 use crate::{Artifacts, Catalogue, Deployed, History, Node, Release, Vault};
+
+/// How many workflows a node that starts installs together. Each mostly waits for the disk.
+const AT_ONCE: usize = 8;
 
 /// The first and the longest pause between tries to install what is down.
 const MEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_mins(1));
@@ -45,9 +49,9 @@ impl<N: Node> Replica<N> {
     /// Brings the node up to the catalogue.
     pub async fn start(&self) {
         self.started.store(true, Relaxed);
-        for release in self.catalogue.all() {
-            self.reconcile(&release.stable.plan.name).await;
-        }
+        let names = self.catalogue.all().into_iter().map(|it| it.stable.plan.name.clone());
+        let install = async |name: String| self.reconcile(&name).await;
+        stream::iter(names).for_each_concurrent(AT_ONCE, install).await;
         self.collect().await;
     }
 

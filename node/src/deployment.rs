@@ -23,6 +23,7 @@ use crate::caller::{Caller, Way};
 use crate::exchange::Exchange;
 use crate::journal::Journal;
 use crate::pump::{Pump, State};
+use crate::tempo::Tempo;
 use crate::traces::Tracer;
 
 /// How long a version that must make way waits for bodies that are still coming in.
@@ -80,7 +81,7 @@ impl Deployment {
             tracer,
             health,
         } = assignment;
-        let (plan, reserve, first) = (
+        let (plan, is_realtime, first) = (
             site.plan.clone(),
             site.postings.iter().any(|posting| posting.realtime),
             health.borrow().clone(),
@@ -96,7 +97,7 @@ impl Deployment {
                 return Err(why);
             }
         };
-        if reserve {
+        if is_realtime {
             admission.arena().lock_reserve();
         }
         let engine = Engine::new(plan.clone(), counters.clone());
@@ -137,6 +138,9 @@ impl Deployment {
             health,
             next_trim: None,
             emptied: None,
+            has_spun: false,
+            // A real-time loop that stayed awake would keep an ordinary caller off its core.
+            tempo: (!is_realtime).then(Tempo::default),
         };
         tokio::task::spawn_local(pump.run(state.clone(), linger));
         Ok(Self { plan, admission, counters, tracer, accesses, state: Rc::downgrade(&state) })

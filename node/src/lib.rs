@@ -20,6 +20,7 @@ mod pump;
 mod reconciler;
 mod remove;
 mod roster;
+mod tempo;
 mod traces;
 mod unpack;
 mod vigil;

@@ -21,6 +21,7 @@ use tokio::time::sleep_until;
 
 use crate::caller::{Caller, Way};
 use crate::journal::Journal;
+use crate::tempo::Tempo;
 use crate::traces::Tracer;
 
 /// How long the arena keeps pages that no run needs.
@@ -95,6 +96,16 @@ impl State {
     }
 }
 
+/// What follows a turn.
+#[derive(PartialEq)]
+enum Then {
+    /// Another, for a reply that has just come.
+    Turn,
+    /// A look at the sockets, and then another.
+    Look,
+    Sleep,
+}
+
 pub(crate) struct Pump {
     pub plan: Arc<Plan>,
     pub version: u64,
@@ -106,6 +117,9 @@ pub(crate) struct Pump {
     pub next_trim: Option<Instant>,
     /// When it had retired, and had no run or worker left.
     pub emptied: Option<Instant>,
+    pub tempo: Option<Tempo>,
+    /// Whether this turn follows the last with nothing between them.
+    pub has_spun: bool,
 }
 
 impl Pump {
@@ -116,23 +130,20 @@ impl Pump {
         state.borrow_mut().relay.iter_mut().for_each(|relay| relay.set_waker(&waker));
         loop {
             let now = Instant::now();
-            let (next, stays_awake) = {
+            let (next, then) = {
                 let state = &mut *state.borrow_mut();
                 let mut next = self.turn(now, state, &shared);
                 match self.end(now, state) {
                     Some(end) if end <= now => return,
                     end => next = next.into_iter().chain(end).min(),
                 }
-                let relay = state.relay.as_ref();
-                let is_soon = state.pools.expects_reply(now)
-                    || relay.is_some_and(|relay| relay.expects_frame(now));
-                // A frame goes out before any other thread gets the core.
-                let lingers = is_soon
-                    && (relay.is_some_and(|relay| relay.has_sent(now))
-                        || linger.pause(Instant::now()));
-                (next, lingers || !state.pools.may_sleep())
+
+                (next, self.after_turn(now, state, &mut linger))
             };
-            if stays_awake || next.is_some_and(|next| next <= now) {
+            if then == Then::Turn {
+                continue;
+            }
+            if then == Then::Look || next.is_some_and(|next| next <= now) {
                 // The loop polls its sockets without blocking, serves them, and comes back here.
                 tokio::task::yield_now().await;
                 continue;
@@ -155,6 +166,25 @@ impl Pump {
             })
             .await;
         }
+    }
+
+    /// It stays awake while more is likely to come sooner than the loop could sleep and wake.
+    fn after_turn(&mut self, now: Instant, state: &State, linger: &mut Linger) -> Then {
+        let (runs, relay) = (state.engine.in_progress(), state.relay.as_deref());
+        let expects_call = self.tempo.as_mut().is_some_and(|tempo| tempo.expects_call(runs, now));
+        // Never twice in a row, or a run of many steps would keep the loop from its sockets.
+        self.has_spun = !self.has_spun && runs == 1 && state.pools.spin_for_reply(now);
+        if self.has_spun {
+            return Then::Turn;
+        }
+        let is_soon = expects_call
+            || state.pools.expects_reply(now) && !relay.is_some_and(Relay::is_crowded)
+            || relay.is_some_and(|relay| relay.expects_frame(now));
+        // A frame or a reply goes out before any other thread gets the core.
+        let has_output = relay.is_some_and(|relay| relay.has_sent(now))
+            || self.tempo.as_ref().is_some_and(|tempo| tempo.has_answered(now));
+        let lingers = is_soon && (has_output || linger.pause(Instant::now()));
+        if lingers || !state.pools.may_sleep() { Then::Look } else { Then::Sleep }
     }
 
     /// When it is to end, once it has retired and has nothing left.

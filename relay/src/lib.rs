@@ -225,6 +225,11 @@ impl Relay {
         matches!(&self.way, Way::Direct(direct) if direct.expects_frame(self.errands.len(), now))
     }
 
+    /// Whether it has so many events that frames come in batches.
+    pub fn is_crowded(&self) -> bool {
+        self.errands.len() + self.visits.len() > 1
+    }
+
     /// Whether the turn at `now` has left a frame for the channel's task to send.
     pub fn has_sent(&self, now: Instant) -> bool {
         matches!(&self.way, Way::Direct(direct) if direct.has_sent(now))

@@ -9,6 +9,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 
 use crate::plan::StageId;
+use crate::run::RunId;
 
 /// The most bytes in the attributes of one event.
 pub const MAX_SIZE: usize = 128 << 10;
@@ -102,6 +103,21 @@ pub fn push(encoded: &mut Vec<u8>, key: &[u8], value: &[u8]) {
         encoded.extend_from_slice(part);
         encoded.push(0);
     }
+}
+
+/// The same for a value that may not be text. Its other bytes are replaced.
+pub fn push_text(encoded: &mut Vec<u8>, key: &[u8], value: &[u8]) {
+    if value.is_ascii() {
+        push(encoded, key, value);
+    } else {
+        push(encoded, key, String::from_utf8_lossy(value).as_bytes());
+    }
+}
+
+/// Appends the entries that say which run an event belongs to.
+pub fn push_run(encoded: &mut Vec<u8>, run: RunId, workflow: &str) {
+    push(encoded, RUN.as_bytes(), run.as_bytes());
+    push(encoded, WORKFLOW.as_bytes(), workflow.as_bytes());
 }
 
 /// Appends an entry from outside, unless no function could have set it. Other bytes than text are replaced.

@@ -2,22 +2,22 @@
 
 use crate::plan::{Function, Next, Segment, Stage, StageId};
 
-/// Walks the graph from the first stage, and puts each stage in the segment of the one that first
-/// leads to it, where their needs allow. It also returns the first stage that nothing leads to.
+/// Walks the graph from the first stage, and puts each stage in the latest segment on its way there
+/// that suits its needs. It also returns the first stage that nothing leads to.
 ///
 /// Every branch but the first starts a segment, so that branches need not wait for a pool to grow
 /// before they run at once.
 pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
     let (mut segments, mut reached) = (Vec::<Segment>::new(), vec![false; stages.len()]);
-    let mut ahead: Vec<(StageId, Option<usize>)> = vec![(0, None)];
-    while let Some((id, neighbour)) = ahead.pop() {
+    let mut ahead: Vec<(StageId, Vec<usize>)> = vec![(0, Vec::new())];
+    while let Some((id, mut way)) = ahead.pop() {
         if std::mem::replace(&mut reached[id], true) {
             continue;
         }
         let stage = &mut stages[id];
         // A library reads the process's environment; the other kinds are handed their own.
         let env = matches!(stage.function.value, Function::Dlf(_)).then(|| stage.env.clone());
-        let suits = |&index: &usize| {
+        let suits = |&&index: &&usize| {
             let theirs = &segments[index];
             !stage.isolate
                 && theirs.class == stage.class.value
@@ -25,7 +25,7 @@ pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
                 && theirs.on == stage.on
                 && (theirs.env.is_none() || env.is_none() || theirs.env == env)
         };
-        stage.segment = neighbour.filter(suits).unwrap_or(segments.len());
+        stage.segment = way.iter().rfind(suits).copied().unwrap_or(segments.len());
         if stage.segment == segments.len() {
             segments.push(Segment {
                 stages: Vec::new(),
@@ -39,18 +39,21 @@ pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
         segment.stages.push(id);
         segment.env = segment.env.take().or(env);
 
-        let (here, first) = ((!stage.isolate).then_some(stage.segment), ahead.len());
+        way.retain(|&earlier| !stage.isolate && earlier != stage.segment);
+        way.extend((!stage.isolate).then_some(stage.segment));
+        let first = ahead.len();
         for rule in &stage.next {
             match &rule.to {
-                Next::Stage(next) => ahead.push((*next, here)),
+                Next::Stage(next) => ahead.push((*next, way.clone())),
                 Next::Fork { all, join } => {
-                    ahead.extend(all.iter().map(|&head| (head, here.filter(|_| head == all[0]))));
-                    ahead.extend(join.map(|join| (join, here)));
+                    let way_to = |head| if head == all[0] { way.clone() } else { Vec::new() };
+                    ahead.extend(all.iter().map(|&head| (head, way_to(head))));
+                    ahead.extend(join.map(|join| (join, way.clone())));
                 }
                 Next::End | Next::Drop => {}
             }
         }
-        ahead.extend(stage.catch.map(|catch| (catch, here)));
+        ahead.extend(stage.catch.map(|catch| (catch, way)));
         ahead[first..].reverse();
     }
     (segments, reached.iter().position(|reached| !reached))
@@ -97,6 +100,12 @@ mod tests {
             cuts(&keys.map(|keys| format!("dlf = 'a'\n{keys}")).each_ref().map(|keys| &**keys)),
             [0, 0, 1, 2, 3]
         );
+    }
+
+    #[test]
+    fn a_chain_that_comes_back_has_the_same_workers_again() {
+        let (here, there) = ("dlf = 'a'\non.node = 'a'", "dlf = 'a'\non.node = 'b'");
+        assert_eq!(cuts(&[here, there, here, there]), [0, 1, 0, 1]);
     }
 
     #[test]

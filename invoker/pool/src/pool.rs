@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use tactus_model::{Cause, StageId};
 use tactus_mom::{Key, Stop, Ticket};
+use tactus_protocol::WAKE_UP;
 
 use crate::affinity::{Affinity, SPREAD};
 use crate::growth::Growth;
@@ -224,7 +225,7 @@ impl Pool {
         let is_held_up = |worker: &Worker| {
             worker.link.progress().is_some_and(|progress| progress.elapsed >= PATIENCE * 10)
         };
-        let is = !self.usage.is_quick()
+        let is = !self.usage.is_under(WAKE_UP)
             || self.usage.work(turn.broker.backlog(self.segment)) >= PATIENCE
             || self.workers.iter().any(is_held_up);
         if !is {

@@ -12,6 +12,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::Pid;
 use tactus_model::StageId;
 use tactus_mom::{Broker, Report, Stop, Ticket};
+use tactus_protocol::WAKE_UP;
 use tactus_shm::Arena;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
@@ -23,6 +24,8 @@ use crate::worker::{Phase, Worker};
 
 /// How long the loop stays awake for the reply to a quick job.
 const LINGER: Duration = Duration::from_micros(60);
+/// How long it spins for the reply to a tiny one.
+const SPIN: Duration = Duration::from_micros(8);
 
 /// One pass of the loop over its pools.
 pub struct Turn<'a> {
@@ -181,7 +184,20 @@ impl Pools {
     /// Whether a reply is likely sooner than the loop could sleep and wake again.
     pub fn expects_reply(&self, now: Instant) -> bool {
         let fresh = |worker: &Worker| worker.is_busy() && now < worker.since + LINGER;
-        self.pools.iter().any(|pool| pool.usage.is_quick() && pool.workers.iter().any(fresh))
+        self.pools.iter().any(|pool| pool.usage.is_under(WAKE_UP) && pool.workers.iter().any(fresh))
+    }
+
+    /// Waits for the reply to a tiny job that was dealt at `now` to a worker that was awake, and says
+    /// whether it came. That takes less time than a look at the sockets would.
+    pub fn spin_for_reply(&self, now: Instant) -> bool {
+        let tiny = self.pools.iter().filter(|pool| pool.usage.is_under(SPIN));
+        let mut workers = tiny.flat_map(|pool| &pool.workers);
+        let Some(worker) = workers.find(|one| one.began_at(now)) else { return false };
+        let until = Instant::now() + SPIN;
+        while !worker.link.has_reply() && Instant::now() < until {
+            std::hint::spin_loop();
+        }
+        worker.link.has_reply()
     }
 
     /// Asks the workers to ring for their next reply. False if one has replied already.

@@ -43,9 +43,9 @@ impl Usage {
         self.service.unwrap_or_default() * jobs as u32
     }
 
-    /// Whether a job is likely to end sooner than the loop could sleep and wake again.
-    pub fn is_quick(&self) -> bool {
-        self.service.is_some_and(|service| service < WAKE_UP)
+    /// Whether a job is likely to take less than this.
+    pub fn is_under(&self, time: Duration) -> bool {
+        self.service.is_some_and(|service| service < time)
     }
 }
 

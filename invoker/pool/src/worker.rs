@@ -59,6 +59,8 @@ pub(crate) struct Worker {
     reserved: VecDeque<Ticket>,
     /// Whether it has jobs that its bell was not yet rung for.
     unrung: bool,
+    /// Whether it needed no waking for its last jobs.
+    was_awake: bool,
     /// When it is killed, unless its one job has ended.
     doom: Option<Instant>,
     /// The stage for whose timeout it was killed.
@@ -83,6 +85,7 @@ impl Worker {
     ) -> Result<Self, String> {
         let id = context.next_id();
         let (link, link_file) = Shared::create("tactus-link").map_err(cannot_start)?;
+
         let (serve, launch) = context.site.brief(segment, id);
         // Events and their outputs, but not the whole of the sparse arena.
         let (resident, most) = (
@@ -128,6 +131,7 @@ impl Worker {
             pinned,
             reserved,
             unrung,
+            was_awake: false,
             doom,
             overran,
             spoilt,
@@ -155,6 +159,11 @@ impl Worker {
 
     pub fn is_busy(&self) -> bool {
         !self.leases.is_empty()
+    }
+
+    /// Whether it was dealt a job at `now`, and could begin that at once.
+    pub fn began_at(&self, now: Instant) -> bool {
+        self.was_awake && self.is_busy() && self.since == now
     }
 
     /// Whether it will take more jobs, now or once it has started.
@@ -254,7 +263,7 @@ impl Worker {
     /// Rings its bell, if it has been handed jobs since the last time.
     pub fn wake(&mut self, context: &Context, usage: &mut Usage, turn: &mut Turn) {
         if std::mem::take(&mut self.unrung) {
-            self.link.worker_bell.ring();
+            self.was_awake = !self.link.worker_bell.ring();
             // For the limits that the new jobs bring.
             self.watch(context, usage, turn);
         }
@@ -274,7 +283,8 @@ impl Worker {
                         return self.condemn(turn.now);
                     }
                     // It will say no more until it has the block.
-                    return self.link.worker_bell.ring();
+                    self.link.worker_bell.ring();
+                    return;
                 }
                 Reply::Done(done)
                     if plan

@@ -1,7 +1,9 @@
 //! The files that a worker may reach.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -158,13 +160,15 @@ pub(crate) struct Found {
     pub places: Vec<Place>,
     /// The links on the way to them, each with its target.
     pub links: BTreeMap<PathBuf, PathBuf>,
+    /// The paths on the way that are no links. Most are on the way to many.
+    plain: HashSet<OsString>,
 }
 
 /// One that is not there, such as a camera that is unplugged, is left out.
 pub(crate) fn find(places: impl Iterator<Item = Place>) -> Found {
     let mut found = Found::default();
     for place in places {
-        let real = follow(&place.path, &mut found.links, &mut MAX_LINKS.clone());
+        let real = follow(&place.path, &mut found, &mut MAX_LINKS.clone());
         found.places.extend(real.map(|path| Place { path, ..place }));
     }
     found.places.sort();
@@ -173,11 +177,7 @@ pub(crate) fn find(places: impl Iterator<Item = Place>) -> Found {
 }
 
 /// The real path, noting the links on the way.
-fn follow(
-    path: &Path,
-    links: &mut BTreeMap<PathBuf, PathBuf>,
-    left: &mut usize,
-) -> Option<PathBuf> {
+fn follow(path: &Path, found: &mut Found, left: &mut usize) -> Option<PathBuf> {
     let mut real = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {
@@ -185,11 +185,19 @@ fn follow(
             continue;
         }
         real.push(part);
-        if fs::symlink_metadata(&real).ok()?.is_symlink() {
-            let target = fs::read_link(&real).ok()?;
-            *left = left.checked_sub(1)?;
-            links.insert(real.clone(), target.clone());
-            real = follow(&real.parent()?.join(target), links, left)?;
+        if found.plain.contains(real.as_os_str()) {
+            continue;
+        }
+        match fs::read_link(&real) {
+            Ok(target) => {
+                *left = left.checked_sub(1)?;
+                found.links.insert(real.clone(), target.clone());
+                real = follow(&real.parent()?.join(target), found, left)?;
+            }
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                found.plain.insert(real.clone().into());
+            }
+            Err(_) => return None,
         }
     }
     Some(real)

@@ -234,11 +234,10 @@ impl Switchboard {
         !self.line.is_empty()
     }
 
-    /// Fills the batch with what the connections have to send.
+    /// Gives each connection one turn, so that a lone packet leaves before the look for a second.
     pub fn transmit(&mut self, now: Instant) {
-        while !self.batch.is_full()
-            && let Some(handle) = self.line.pop_front()
-        {
+        for _ in 0..self.line.len() {
+            let Some(handle) = self.line.pop_front_if(|_| !self.batch.is_full()) else { return };
             let Some(connection) = self.connections.get_mut(&handle).filter(|it| it.in_line) else {
                 continue;
             };

@@ -42,11 +42,13 @@ impl Bell {
         let _ = futex::wait(&self.0, futex::Flags::empty(), 1, limit.try_into().ok().as_ref());
     }
 
-    /// Ends a [`sleep`](Self::sleep) in any process.
-    pub fn ring(&self) {
+    /// Ends a [`sleep`](Self::sleep) in any process, and says whether there was one.
+    pub fn ring(&self) -> bool {
         use rustix::thread::futex;
-        if self.needs_ringing() {
+        let is_asleep = self.needs_ringing();
+        if is_asleep {
             let _ = futex::wake(&self.0, futex::Flags::empty(), 1);
         }
+        is_asleep
     }
 }

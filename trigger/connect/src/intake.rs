@@ -283,12 +283,7 @@ impl<W: Workflow> Intake<W> {
             b"trigger",
             self.duty.trigger.source.kind().as_bytes(),
         );
-        attributes::push(&mut job.attributes, attributes::RUN.as_bytes(), run.as_bytes());
-        attributes::push(
-            &mut job.attributes,
-            attributes::WORKFLOW.as_bytes(),
-            version.plan().name.as_bytes(),
-        );
+        attributes::push_run(&mut job.attributes, run, &version.plan().name);
         drop(version);
         let Some((version, outcome)) = self.submit(run, &mut job, is_kept).await else { return };
         self.news.notify_one();

@@ -133,8 +133,7 @@ impl Sinks {
         {
             attributes::push_foreign(&mut encoded, &String::from_utf8_lossy(key), value);
         }
-        attributes::push(&mut encoded, attributes::RUN.as_bytes(), run.as_bytes());
-        attributes::push(&mut encoded, attributes::WORKFLOW.as_bytes(), self.plan.name.as_bytes());
+        attributes::push_run(&mut encoded, run, &self.plan.name);
         let event = Stored { attributes: encoded.into(), body };
         let sent: Vec<_> =
             sinks.map(|(index, (_, queue))| (index, self.post(queue, event.clone()))).collect();

@@ -237,8 +237,7 @@ impl<W: Workflow> Destination for Invoker<W> {
             RunId::new(rand::random()),
         );
         check_size(&*version, body.len())?;
-        attributes::push(&mut encoded, attributes::RUN.as_bytes(), run.as_bytes());
-        attributes::push(&mut encoded, attributes::WORKFLOW.as_bytes(), self.name.as_bytes());
+        attributes::push_run(&mut encoded, run, &self.name);
         let admission = version.admission();
         let event = if body.arena() != admission.arena() {
             // It was borrowed from another version.

@@ -1,7 +1,7 @@
 //! Closing the connections of clients that are too slow, at no cost in timers to each request.
 
 use std::cell::Cell;
-use std::io::{self, IoSlice};
+use std::io::{self, Cursor, IoSlice, Write};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -23,6 +23,9 @@ pub(super) const LEAST_PROGRESS: (usize, Duration) = (16 << 10, Duration::from_s
 pub(super) const HEAD_LIMIT: Duration = Duration::from_secs(10);
 /// Each limit may be overrun by this much.
 const TICK: Duration = Duration::from_secs(5);
+
+/// A reply this small is copied into one piece, as `send` costs the kernel less than `writev`.
+const JOINED: usize = 512;
 
 /// What has happened on one connection.
 #[derive(Default)]
@@ -197,6 +200,11 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Metered<S> {
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
+        if parts.iter().map(|part| part.len()).sum::<usize>() <= JOINED {
+            let mut joined = Cursor::new([0; JOINED]);
+            let len = joined.write_vectored(parts)?;
+            return self.poll_write(cx, &joined.get_ref()[..len]);
+        }
         let outcome = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
         self.meter.wrote(&outcome);
         outcome

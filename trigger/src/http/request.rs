@@ -177,11 +177,11 @@ pub(super) fn discard(mut body: impl Source) {
 
 fn encode(head: &Parts, run: RunId, workflow: &str) -> Vec<u8> {
     let mut encoded = Vec::with_capacity(512);
+    attributes::push_run(&mut encoded, run, workflow);
     let mut push = |key: &[u8], value: &[u8]| {
-        attributes::push(&mut encoded, key, String::from_utf8_lossy(value).as_bytes());
+        attributes::push_text(&mut encoded, key, value);
     };
-    push(attributes::RUN.as_bytes(), run.as_bytes());
-    push(attributes::WORKFLOW.as_bytes(), workflow.as_bytes());
+
     push(b"method", head.method.as_str().as_bytes());
     push(b"path", split_path(head.uri.path()).map_or("/", |(_, rest)| rest).as_bytes());
     if let Some(query) = head.uri.query() {
