@@ -20,7 +20,7 @@ test:
 # The long tests at their full size, and all of the sandbox's on the older kernel.
 soak:
 	tests/setup.sh
-	SOAK=1 cargo test --locked --workspace --test overload --test sandbox
+	SOAK=1 GRAPH_CASES=200 cargo test --locked --workspace --test graphs --test overload --test sandbox
 	tests/guest/sandbox.sh
 
 lint: $(LINTERS)/ruff

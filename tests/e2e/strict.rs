@@ -83,6 +83,14 @@ fn the_strict_port_serves_strict_workflows_alone() {
 }
 
 #[test]
+fn a_run_that_is_dropped_is_timed_too() {
+    let node = Node::with("deadline = '10ms'", &["spawn = ['sleep', '0.05']\nnext = 'drop'"]);
+    assert_eq!(node.call("").status, 204);
+    let late = &node.describe()["runs"]["mean_when_late"];
+    assert!(late["stages_ns"][0].as_u64().unwrap() >= 50_000_000);
+}
+
+#[test]
 fn a_miss_is_counted_with_where_its_time_went() {
     let stages = ["spawn = ['true']", "spawn = ['sleep', '0.05']\nisolate = true"];
     let node = Node::with("deadline = '1h'", &stages);

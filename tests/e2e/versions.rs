@@ -85,6 +85,8 @@ fn a_canary_gets_its_share_until_it_is_promoted_or_dropped() {
     assert_eq!(share(&node, "new"), 5);
     let canary = &node.describe()["canary"];
     assert_eq!([&canary["percent"], &canary["version"], &canary["runs"]["succeeded"]], [10, 3, 5]);
+    let listed = node.cli(&["list"]).ok();
+    assert!(listed.split_whitespace().any(|cell| cell == "50"), "{listed}");
     let stored: Vec<_> = (0..20).map(|_| node.store("", "")).collect();
     assert_eq!(stored.iter().filter(|run| node.output(run).text() == "new").count(), 2);
     let by_key =

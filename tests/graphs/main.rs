@@ -20,7 +20,7 @@ use graph::{Input, Layout, STAGES, TRAIL};
 use harness::{Cluster, Kind, Node, Reply, compile, eventually, repository, send};
 use reference::{Cause, Expected, Failure, interpret};
 
-const CASES: u64 = 80;
+const CASES: u64 = 40;
 /// For each graph. Each caller makes its first an async run too.
 const INPUTS: usize = 12;
 /// Runs overlap, so that one which harms another shows.
@@ -44,7 +44,7 @@ fn so_do_those_whose_stages_are_on_several_nodes() {
     let cluster = Cluster::start(&[""; 3]);
     build_handlers(&cluster[0]);
     let first = setting("GRAPH_SEED", 0);
-    for seed in first..first + setting("GRAPH_CASES", CASES / 8) {
+    for seed in first..first + setting("GRAPH_CASES", CASES / 4) {
         check_graph(&cluster.nodes, seed, &[Layout::Spread]);
     }
 }

@@ -11,9 +11,9 @@ use ureq::Agent;
 use crate::harness::{Kind, Node, doing, eventually, probe};
 use crate::{machine, under};
 
-/// `make soak` does all of `full`, and `make test` a fifth.
+/// `make soak` does all of `full`, and `make test` a tenth.
 fn scaled(full: usize) -> usize {
-    if std::env::var_os("SOAK").is_some() { full } else { full / 5 }
+    if std::env::var_os("SOAK").is_some() { full } else { full / 10 }
 }
 
 /// It keeps its connection, as so many requests would use up the ports.
@@ -95,10 +95,20 @@ fn crashes_lose_no_async_run() {
         {
             eventually("the crashes keep up", || n < allowed.load(Relaxed));
             runs.push((n, offer(&agent, n), None));
-            // A result that has been seen must never change.
-            if let Some((_, run, seen)) = runs.iter_mut().nth_back(3).filter(|_| n % 10 == 0) {
+            // A result that has been seen must never change. Under a backlog only the first is sure to be.
+            let result = |run: &str| {
                 let record = agent.get(url(&format!("/runs/{run}"))).call().and_then(json).ok();
-                *seen = record.filter(|record| record["status"] == "succeeded");
+                record.filter(|record| record["status"] == "succeeded")
+            };
+            if let [(_, run, seen)] = &mut runs[..] {
+                eventually("the first ends", || {
+                    *seen = result(run);
+                    seen.is_some()
+                });
+            } else if let [_, .., (_, run, seen), _, _, _] = &mut runs[..]
+                && n % 10 == 0
+            {
+                *seen = result(run);
             }
         }
         runs
@@ -116,7 +126,7 @@ fn crashes_lose_no_async_run() {
 
     eventually("the runs end", || node.stored()[0] == 0);
     assert_eq!(node.stored(), [0, total as u64, 0]);
-    assert!(runs.iter().flatten().any(|(.., seen)| seen.is_some()));
+
     thread::scope(|scope| {
         for runs in &runs {
             scope.spawn(move || {
