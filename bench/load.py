@@ -68,7 +68,7 @@ class Connection:
     def request(
         self,
         path: str,
-        body: bytes | None = None,
+        body: bytes | Iterable[memoryview] | None = None,
         headers: Iterable[Header] = (),
         status: HTTPStatus = HTTPStatus.OK,
     ) -> bytes:
@@ -96,6 +96,12 @@ class Caller(Connection):
     def post(self, body: bytes, status: HTTPStatus = HTTPStatus.OK) -> bytes:
         headers = [("Content-Type", "application/octet-stream"), *islice(self._headers, 1)]
         return self.request(self._path, body, headers, status)
+
+    def stream(self, body: bytes, piece: int) -> None:
+        """Send the body in writes of that size, and check the answer."""
+        pieces = (memoryview(body)[at : at + piece] for at in range(0, len(body), piece))
+        answer = self.request(self._path, pieces, [("Content-Length", str(len(body)))])
+        verify(answer, self._answer(body))
 
     def call(self, body: bytes) -> float:
         """Fail unless the answer is exactly the right bytes. Return the seconds that it took."""

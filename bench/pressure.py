@@ -7,8 +7,8 @@ from http import HTTPStatus
 
 from . import procfs
 from .errors import BenchError
-from .load import SMALL, check, wrk
-from .measure import CONNECTIONS, MB
+from .load import SMALL, check
+from .measure import MB, throughput
 from .model import Figures, Metric
 from .node import Node, Service
 from .openloop import Offer, Pace, Report
@@ -51,12 +51,7 @@ def probe(
 
 
 def peak(burn: Subject, stages: int, seconds: int) -> Figures:
-    with burn.serve(stages) as service:
-        check(service, SMALL)
-        wrk(service, SMALL, connections=CONNECTIONS, seconds=1)  # for the pool to grow
-        summary = wrk(service, SMALL, connections=CONNECTIONS, seconds=seconds)
-        check(service, SMALL)
-    return {Metric.COMPLETED: summary.per_second}
+    return {Metric.COMPLETED: throughput(burn, stages, seconds)[Metric.PER_SECOND]}
 
 
 def overload(burn: Tactus, stages: int, seconds: int) -> Figures:

@@ -1,6 +1,7 @@
 """Measurements of more than one node."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
@@ -22,11 +23,16 @@ from .subjects import Subject, Tactus
 MIB = 1 << 20
 BULK_CONNECTIONS = 4
 HEAVY_MIB = 64
+PIECE_KIB = 64
+UPLOADS = 2
 STRICT_RATE = 1000
 # What one call takes on each node.
 NAPS_MS = (4, 8)
 CALLERS = 32
 CROWD = 50
+
+# Sends a body again and again for some seconds, and returns how many went in each.
+Upload = Callable[[Service, bytes, int], float]
 
 
 def bulk(subject: Subject, stages: int, crossings: int, seconds: int) -> Figures:
@@ -48,7 +54,18 @@ def bare_stream(seconds: int) -> Figures:
     return {Metric.CROSSING_MB: per_second / MB}
 
 
-def beside_bulk(strict: Spread, carrier: Spread, *, loaded: bool, seconds: int) -> Figures:
+def upload_whole(service: Service, body: bytes, seconds: int) -> float:
+    """wrk hands the kernel a whole body in one call."""
+    return wrk(service, body, connections=UPLOADS, seconds=seconds).per_second
+
+
+def upload_in_pieces(service: Service, body: bytes, seconds: int) -> float:
+    start = time.monotonic()
+    sent = _repeat(service, UPLOADS, seconds, lambda caller: caller.stream(body, PIECE_KIB << 10))
+    return len(sent) / (time.monotonic() - start)
+
+
+def beside_bulk(strict: Spread, carrier: Spread, upload: Upload | None, seconds: int) -> Figures:
     pace, body = Pace(STRICT_RATE, PROBE_CONNECTIONS, PROBE_PRIORITY), make_body(HEAVY_MIB * MIB)
     with temporary_site() as site:
         front = strict.front(site)
@@ -56,15 +73,15 @@ def beside_bulk(strict: Spread, carrier: Spread, *, loaded: bool, seconds: int) 
         check(service, SMALL)
         check(heavy, body)
         Offer(site, [service], pace, seconds=1).report()  # to warm up
-        if not loaded:
+        if not upload:
             return timings(Offer(site, [service], pace, seconds).report())
         with ThreadPoolExecutor() as pool:
             span = seconds + 2 * MARGIN_SECONDS
-            transfer = pool.submit(wrk, heavy, body, connections=2, seconds=span)
+            transfer = pool.submit(upload, heavy, body, span)
             time.sleep(MARGIN_SECONDS)
             figures = timings(Offer(site, [service], pace, seconds).report())
         check(service, SMALL)
-    return {**figures, Metric.CROSSING_MB: transfer.result().per_second * len(body) / MB}
+    return {**figures, Metric.CROSSING_MB: transfer.result() * len(body) / MB}
 
 
 def shares(subject: Tactus, seconds: int) -> Figures:
@@ -79,17 +96,23 @@ def shares(subject: Tactus, seconds: int) -> Figures:
 
 
 def _answers(service: Service, seconds: int) -> list[bytes]:
+    return _repeat(service, CALLERS, seconds, lambda caller: caller.post(SMALL))
+
+
+def _repeat[T](
+    service: Service, callers: int, seconds: int, call: Callable[[Caller], T]
+) -> list[T]:
     end = time.monotonic() + seconds
 
-    def call(_: int) -> list[bytes]:
-        answers = []
+    def keep_calling(_: int) -> list[T]:
+        results = []
         with Caller(service) as caller:
             while time.monotonic() < end:
-                answers.append(caller.post(SMALL))
-        return answers
+                results.append(call(caller))
+        return results
 
-    with ThreadPoolExecutor(CALLERS) as pool:
-        return [answer for answers in pool.map(call, range(CALLERS)) for answer in answers]
+    with ThreadPoolExecutor(callers) as pool:
+        return [each for results in pool.map(keep_calling, range(callers)) for each in results]
 
 
 def agreement(subject: Tactus) -> Figures:

@@ -56,23 +56,30 @@ def bulk(subjects: Subjects, seconds: int = 2) -> Scenario:
 def shared_link(subjects: Subjects, seconds: int = 10) -> Scenario:
     strict, carrier = replace(_chain(subjects), settings={"qos": "strict"}), _ends(subjects)
 
-    def case(label: str, loaded: bool) -> Case:
+    def case(label: str, upload: spread.Upload | None) -> Case:
         return Case(
             f"{strict.name}, {label}",
             strict.name,
             files=(build.GENERATOR, *strict.files, *carrier.files),
             programs=("wrk", *strict.programs),
-            measure=partial(spread.beside_bulk, strict, carrier, loaded=loaded, seconds=seconds),
+            measure=partial(spread.beside_bulk, strict, carrier, upload, seconds),
         )
 
-    idle, loaded = case("idle link", loaded=False), case("busy link", loaded=True)
+    idle = case("idle link", None)
+    busy = [
+        case(f"busy link, sent in {spread.PIECE_KIB} KiB writes", spread.upload_in_pieces),
+        case("busy link, sent in one write", spread.upload_whole),
+    ]
     return Scenario(
         "shared-link",
         f"A 64-byte body to a strict stage on another host, {spread.STRICT_RATE:,} times a second"
         f" for {seconds} s. Busy: best-effort bodies of {spread.HEAVY_MIB} MiB cross the same link"
         " as fast as they can.",
-        [idle, loaded],
-        [Target(P99, loaded, "≤", 2, over=idle), Target(Metric.NOT_200, loaded, "≤", 0)],
+        [idle, *busy],
+        [
+            *(Target(P99, each, "≤", 2, over=idle) for each in busy),
+            *(Target(Metric.NOT_200, each, "≤", 0) for each in busy),
+        ],
         rounds=3,
     )
 
