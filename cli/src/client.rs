@@ -29,6 +29,7 @@ impl Client {
     pub fn find() -> Result<Self> {
         match (variable("TACTUS_URL"), variable("TACTUS_TOKEN")) {
             (Some(url), Some(token)) => {
+                ensure!(url.contains("://"), "TACTUS_URL must start with https:// or http://");
                 ensure!(
                     is_private(&url),
                     "the token would cross the network in the clear; TACTUS_URL must start with https:// unless it is on loopback"

@@ -349,12 +349,11 @@ impl<C> Engine<C> {
                 result.expect_err("a guest ends well only by its report"),
             );
         };
-        let output = result.as_ref().ok().and_then(Option::as_ref);
-        run.judge(now, output, &self.counters);
+        run.judge(now, None, &self.counters);
         if self.counters.has_histograms
             && !matches!(result, Err(Failure { cause: Cause::Busy { .. }, .. }))
         {
-            run.record(now, output, &self.counters);
+            self.counters.run_times.add(now - run.accepted);
         }
         match &result {
             Ok(Some(event)) => {

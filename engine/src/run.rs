@@ -155,15 +155,6 @@ impl Run {
         self.at_work = self.at_work.saturating_sub(1);
     }
 
-    /// Adds it to the histograms, once it has ended.
-    pub fn record(&self, now: Instant, output: Option<&Event>, counters: &Counters) {
-        counters.run_times.add(now - self.accepted);
-        let timed = output.filter(|event| event.timed).into_iter();
-        for (stage, time, _) in timed.flat_map(|event| attributes::timings(&event.attributes)) {
-            counters.stage_times.get(stage).into_iter().for_each(|times| times.add(time));
-        }
-    }
-
     /// Counts it against its deadline, once.
     pub fn judge(&mut self, now: Instant, output: Option<&Event>, counters: &Counters) {
         if std::mem::replace(&mut self.judged, true) {
@@ -179,6 +170,15 @@ impl Run {
             if late {
                 counters.late_runs.add(&split);
             }
+        }
+    }
+}
+
+/// Adds the stages that a timed event has been through to their histograms.
+pub(crate) fn record_stages(event: &Event, counters: &Counters) {
+    if event.timed && counters.has_histograms {
+        for (stage, time, _) in attributes::timings(&event.attributes) {
+            counters.stage_times.get(stage).into_iter().for_each(|times| times.add(time));
         }
     }
 }

@@ -9,7 +9,7 @@ use tactus_shm::Buffer;
 use tactus_telemetry::Counters;
 
 use crate::Outcome;
-use crate::run::Run;
+use crate::run::{Run, record_stages};
 use crate::timers::{Timer, Timers};
 
 /// The most branches and elements of one run at once. Forks within forks multiply.
@@ -120,6 +120,9 @@ impl Walk<'_> {
         if id > 0 {
             return self.arrive(id, event, kept);
         }
+        // While an event that is dropped is still at hand.
+        self.run.judge(self.now, Some(&event), self.counters);
+        record_stages(&event, self.counters);
         event.permit = None;
         Break(Ok(kept.then_some(event)))
     }

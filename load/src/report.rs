@@ -18,7 +18,7 @@ pub struct Report {
     pub seconds: f64,
     /// The requests that fell due.
     pub due: u64,
-    /// Those with a status below 400.
+    /// Those with a status below 300, or 304.
     pub succeeded: u64,
     /// Those with 429 or 503.
     pub refused: u64,
@@ -74,7 +74,8 @@ impl Fate {
     /// That of a request which got this status.
     pub fn of(status: u16) -> Self {
         match status {
-            ..400 => Self::Succeeded,
+            // A redirect is most likely a proxy's, and nothing ran.
+            ..300 | 304 => Self::Succeeded,
             429 | 503 => Self::Refused,
             _ => Self::Failed,
         }

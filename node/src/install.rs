@@ -18,7 +18,7 @@ use tactus_relay::Identity;
 use tactus_sandbox::{Walls, Warden};
 use tactus_telemetry::Counters;
 use tactus_trigger::http::Credential;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
@@ -47,6 +47,9 @@ pub(crate) struct Installer {
     node_file: Option<PathBuf>,
     tracer: Option<Tracer>,
     installs: AtomicU64,
+    /// Held by an install that no deploy waits for, while it runs pip or the compiler. A start makes many
+    /// such at once, and either program may take half of the host's memory.
+    unhurried: Semaphore,
     /// Each install holds a receiver until its workers and its folder are gone.
     alive: watch::Sender<()>,
 }
@@ -102,6 +105,7 @@ impl Installer {
             node_file: config.node_file.clone(),
             tracer,
             installs: AtomicU64::new(0),
+            unhurried: Semaphore::new(1),
             alive: watch::Sender::new(()),
         })
     }
@@ -232,8 +236,15 @@ impl Installer {
             note: journal.for_warden(),
             listen: Box::new(move |output| listener.listen(output)),
         });
+        let has_chores = !cache.is_empty() || !site.packages.is_empty();
+        let turn = if trial == Trial::Skip && has_chores {
+            self.unhurried.acquire().await.ok()
+        } else {
+            None
+        };
         site.install_packages(sandboxes.installer).await?;
         site.compile(&cache, sandboxes.compiler).await?;
+        drop(turn);
         // A link of its own, as a version that retires may still start workers after its cache has gone.
         let linked = cache.values().zip(site.code.values()).try_for_each(|(from, to)| {
             fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))

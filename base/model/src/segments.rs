@@ -9,6 +9,9 @@ use crate::plan::{Function, Next, Segment, Stage, StageId};
 /// before they run at once.
 pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
     let (mut segments, mut reached) = (Vec::<Segment>::new(), vec![false; stages.len()]);
+    // A stage is tried again after the loss of its node only if all in its segment may be, so none
+    // that may is put with stages from further on.
+    let may_return = !stages.iter().any(Stage::is_guarded);
     let mut ahead: Vec<(StageId, Vec<usize>)> = vec![(0, Vec::new())];
     while let Some((id, mut way)) = ahead.pop() {
         if std::mem::replace(&mut reached[id], true) {
@@ -39,7 +42,7 @@ pub(crate) fn cut(stages: &mut [Stage]) -> (Vec<Segment>, Option<StageId>) {
         segment.stages.push(id);
         segment.env = segment.env.take().or(env);
 
-        way.retain(|&earlier| !stage.isolate && earlier != stage.segment);
+        way.retain(|&earlier| may_return && !stage.isolate && earlier != stage.segment);
         way.extend((!stage.isolate).then_some(stage.segment));
         let first = ahead.len();
         for rule in &stage.next {
@@ -106,6 +109,8 @@ mod tests {
     fn a_chain_that_comes_back_has_the_same_workers_again() {
         let (here, there) = ("dlf = 'a'\non.node = 'a'", "dlf = 'a'\non.node = 'b'");
         assert_eq!(cuts(&[here, there, here, there]), [0, 1, 0, 1]);
+        let retried = format!("{here}\nretry.attempts = 2");
+        assert_eq!(cuts(&[&retried, there, here]), [0, 1, 2]);
     }
 
     #[test]

@@ -58,7 +58,7 @@ fn measure(args: &Bench, client: &Arc<Client>, targets: &[Target]) -> Result<Res
         ensure!(!watcher.is_interrupted(), "interrupted while warming up");
     }
     let (before, started) = (inside::look(client, targets)?, SystemTime::now());
-    let reports = watcher.run("measuring", targets, args.duration)?;
+    let reports = watcher.run("measuring", targets, args.duration())?;
     let after = inside::look(client, targets);
 
     let outcomes = targets.iter().zip(reports).enumerate().map(|(index, (target, report))| {

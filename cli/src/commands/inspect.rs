@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use tactus_controller::wire::{Canary, Logged, Logs, Stage, Workflow};
+use tactus_controller::wire::{Canary, Logged, Logs, Segment, Stage, Workflow};
 use tactus_model::{Delivery, Function, Grants, Quota, Timestamp, show_size, show_time};
 use tactus_telemetry::MeanSplit;
 
@@ -16,7 +16,11 @@ pub const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
 pub fn list(format: Format) -> Result<()> {
     let row = |workflow: &Workflow| {
-        let Workflow { name, version, qos, segments, runs, url, unavailable, .. } = workflow;
+        let Workflow { name, version, qos, segments, url, unavailable, .. } = workflow;
+        let versions = [Some(workflow), workflow.canary.as_ref().map(|it| &*it.workflow)];
+        let sum = |count: fn(&Workflow) -> u64| {
+            versions.into_iter().flatten().map(count).sum::<u64>().to_string()
+        };
         [
             name.clone(),
             match &workflow.canary {
@@ -27,10 +31,10 @@ pub fn list(format: Format) -> Result<()> {
             },
             qos.clone(),
             segments.iter().map(|segment| segment.stages.len()).sum::<usize>().to_string(),
-            segments.iter().map(|segment| segment.workers).sum::<u64>().to_string(),
-            runs.succeeded.to_string(),
-            runs.failed.to_string(),
-            runs.refused.to_string(),
+            sum(|it| it.segments.iter().map(|segment| segment.workers).sum()),
+            sum(|it| it.runs.succeeded),
+            sum(|it| it.runs.failed),
+            sum(|it| it.runs.refused),
             if unavailable.is_some() { "(unavailable)".into() } else { url.clone() },
         ]
     };
@@ -43,7 +47,7 @@ pub fn list(format: Format) -> Result<()> {
 
 pub fn describe(name: &str, mermaid: bool, format: Format) -> Result<()> {
     let one = |w: &Workflow| {
-        let tree = if w.chain { String::new() } else { drawing::tree(&w.stages()) + "\n" };
+        let tree = if is_straight(w) { String::new() } else { drawing::tree(&w.stages()) + "\n" };
         format!("{}\n{tree}{}\n\n{}", facts(w), segments(w), times(w))
     };
     Ok(format.print(&Client::find()?.describe(name)?, |workflow| match &workflow.canary {
@@ -129,6 +133,35 @@ fn facts(workflow: &Workflow) -> String {
     )
 }
 
+/// Whether every run goes through the segments from the first to the last.
+fn is_straight(workflow: &Workflow) -> bool {
+    let stages = workflow.segments.iter().flat_map(|segment| &segment.stages);
+    workflow.chain && stages.is_sorted_by_key(|stage| stage.index)
+}
+
+/// The lines above a segment's stages.
+fn bracket(segment: &Segment) -> String {
+    let (qos, workers) = (&segment.qos, count(segment.workers, "worker"));
+    let in_force = segment.in_force.as_ref().map_or("nothing".into(), ToString::to_string);
+    let nodes = segment.nodes.as_ref().map(|nodes| {
+        let nodes: Vec<_> =
+            nodes.iter().map(|(node, workers)| format!("{node} ({workers})")).collect();
+        format!(", on {}", if nodes.is_empty() { "no node".into() } else { nodes.join(", ") })
+    });
+    let nodes = nodes.unwrap_or_default();
+
+    let Quota { memory, processes, log_rate, network, secrets, container } = &segment.quota;
+    let (memory, log_rate) = (show_size(*memory), show_size(*log_rate));
+    let network = if *network { "the" } else { "no" };
+    let secrets = secrets.iter().map(|name| format!(", the secret {name}"));
+    let container = container.iter().map(|name| format!(", the container {name}"));
+    let rest: String = secrets.chain(container).collect();
+    format!(
+        "╭ asked for {qos}, in force {in_force}, {workers}{nodes}\n\
+         │ each with {memory}, {processes} processes, {log_rate}/s of log, {network} network{rest}\n"
+    )
+}
+
 /// The stages, with a bracket around those that share a process.
 fn segments(workflow: &Workflow) -> String {
     let stage = |stage: &Stage| {
@@ -141,23 +174,10 @@ fn segments(workflow: &Workflow) -> String {
         let notes: Vec<_> = drawing::notes(stage).chain(timeout).collect();
         [format!("│ {}", stage.name), stage.function.kind().into(), function, notes.join(", ")]
     };
-    let segments = workflow.segments.iter().map(|segment| {
-        let (qos, workers) = (&segment.qos, segment.workers);
-        let in_force = segment.in_force.as_ref().map_or("nothing".into(), ToString::to_string);
-        let stages = table(segment.stages.iter().map(stage));
-        let Quota { memory, processes, log_rate, network, secrets, container } = &segment.quota;
-        let (memory, log_rate, network) = (show_size(*memory), show_size(*log_rate), if *network { "the" } else { "no" });
-        let container = container.iter().map(|name| format!(", the container {name}"));
-let secrets: String = secrets.iter().map(|name| format!(", the secret {name}")).chain(container).collect();
-        let quota = format!("each with {memory}, {processes} processes, {log_rate}/s of log, {network} network{secrets}");
-        let nodes = segment.nodes.as_ref().map(|nodes| {
-            let nodes: Vec<_> = nodes.iter().map(|(node, workers)| format!("{node} ({workers})")).collect();
-            format!(", on {}", if nodes.is_empty() { "no node".into() } else { nodes.join(", ") })
-        });
-        let nodes = nodes.unwrap_or_default();
-        format!("╭ asked for {qos}, in force {in_force}, {}{nodes}\n│ {quota}\n{stages}", count(workers, "worker"))
-    });
-    let (between, last) = if workflow.chain { ("▼\n", "╰ reply") } else { ("╰\n", "╰") };
+    let segments = workflow.segments.iter();
+    let segments = segments.map(|it| bracket(it) + &table(it.stages.iter().map(stage)));
+    let (between, last) =
+        if is_straight(workflow) { ("▼\n", "╰ reply") } else { ("╰\n", "╰") };
     segments.collect::<Vec<_>>().join(between) + last
 }
 

@@ -33,8 +33,7 @@ const BEFORE_THE_START: [Shelf; 3] = [Shelf::Entrance, Shelf::Held, Shelf::Pinne
 #[derive(Debug)]
 pub struct Broker {
     plan: Arc<Plan>,
-    /// Whether every run goes through each segment once, and in their order.
-    is_straight: bool,
+
     shelves: Shelves,
     bucket: Option<Bucket>,
     member: Rc<Member>,
@@ -73,7 +72,6 @@ impl Broker {
     /// With an empty topic for each segment of `plan`.
     pub fn new(plan: Arc<Plan>, share: &Share, keys: Keys) -> Self {
         Self {
-            is_straight: plan.is_chain && plan.stages.is_sorted_by_key(|stage| stage.segment),
             shelves: Shelves::new(plan.clone()),
             bucket: plan.rate.map(Bucket::new),
             member: Member::new(share, plan.concurrency),
@@ -146,12 +144,13 @@ impl Broker {
         let last_chances = self.queues().rev().filter_map(|(shelf, topic, its_lane)| {
             // A slow stage of another class is no reason to refuse the stages of this one. Nor, in
             // a graph, is one that this run may never come to.
-            let is_ahead = self.is_straight || shelf == Shelf::Entrance;
+            let is_ahead = self.plan.is_chain || shelf == Shelf::Entrance;
             if std::mem::replace(&mut lane, its_lane) != its_lane || !is_ahead {
                 needed = Duration::ZERO;
             }
             needed += topic.service().unwrap_or_default();
-            let message = topic.awaited().next().filter(|_| !needed.is_zero())?;
+            let message = topic.awaited().next();
+            let message = message.filter(|it| !needed.is_zero() && !self.is_back(it))?;
             // However slow runs have been, one that soon finds a worker gets to show otherwise.
             let grace = message.since + self.plan.timeout / 10;
             Some((
@@ -160,6 +159,13 @@ impl Broker {
             ))
         });
         last_chances.min_by_key(|&(time, _)| time)
+    }
+
+    /// Whether a chain has been in the message's segment before, so that how much is left of it is unknown.
+    fn is_back(&self, message: &Message) -> bool {
+        let stage = message.course.stage;
+        let own = &self.plan.segments[self.plan.stages[stage].segment].stages;
+        self.plan.is_chain && own.get(stage - own[0]) != Some(&stage)
     }
 
     /// The topics that pools take from, in the order of a chain, each with its lane.
@@ -192,7 +198,7 @@ impl Broker {
 
     fn check_time(&self, now: Instant) -> Result<(), Failure> {
         // Of a graph's topics, only the first two are sure to be on a run's way.
-        let certain = if self.is_straight { usize::MAX } else { 2 };
+        let certain = if self.plan.is_chain { usize::MAX } else { 2 };
         let ahead =
             self.queues().take(certain).filter_map(|(_, topic, lane)| (lane == 0).then_some(topic));
         let needs = |topic: &Topic| topic.expected_wait(now) + topic.service().unwrap_or_default();

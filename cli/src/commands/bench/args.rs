@@ -49,7 +49,7 @@ pub struct Bench {
     closed: Option<u32>,
     /// How long to keep it up
     #[arg(short = 't', long, help_heading = LOAD, value_name = "TIME", value_parser = parse_time, default_value = "10s")]
-    pub duration: Duration,
+    duration: Duration,
     /// First send the same load for this long, and count none of it
     #[arg(long, help_heading = LOAD, value_name = "TIME", value_parser = parse_time)]
     pub warm_up: Option<Duration>,
@@ -95,6 +95,10 @@ impl Bench {
                 return Err(wrong(format!("{flag} takes one value, or one for each workflow")));
             }
         }
+        if self.names.iter().any(|name| name.starts_with("http://") || name.starts_with("https://"))
+        {
+            return Err(wrong("give a workflow's name, and any other address with --url".into()));
+        }
         if self.html.is_some() && self.html == self.json_file {
             return Err(wrong("--html and --json-file name the same file".into()));
         }
@@ -107,6 +111,13 @@ impl Bench {
         let burst = self.burst.map(|size| Pace::Burst { size, every: self.every });
         let constant = Pace::Constant(each(&self.rate, index).copied().unwrap_or_default());
         self.ramp.or(burst).or(self.closed.map(|_| Pace::Closed)).unwrap_or(constant)
+    }
+
+    /// With bursts it ends with a period, or the last would inflate the rates.
+    pub fn duration(&self) -> Duration {
+        let period = self.burst.map_or(1, |_| self.every.as_nanos().max(1));
+        let nanos = self.duration.as_nanos().next_multiple_of(period);
+        Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
     }
 
     pub fn token(&self, index: usize) -> Option<&str> {

@@ -61,8 +61,13 @@ pub fn facts(Outcome { setup, report, node, .. }: &Outcome, interrupted: bool) -
             inside.unwrap_or_default()
         )
     });
+    let canary = node.get(1).map(|canary| format!(" and its canary, {}", canary.version));
+    let canary = canary.unwrap_or_default();
     let facts = [
-        ("target", Some(format!("{}, version {}, {}", setup.url, setup.version, setup.qos))),
+        (
+            "target",
+            Some(format!("{}, version {}{canary}, {}", setup.url, setup.version, setup.qos)),
+        ),
         (
             "load",
             Some(format!(

@@ -90,7 +90,7 @@ impl Target {
             tls: endpoint.tls.clone(),
             requests: bodies.iter().map(request).collect::<Result<_, _>>()?,
             pace: args.pace(index),
-            duration: args.duration,
+            duration: args.duration(),
             tick: Duration::ZERO,
             connections: args.connections(),
             patience: args.patience,
