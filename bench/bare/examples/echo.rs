@@ -8,7 +8,7 @@ use hyper::body::{Bytes, Incoming};
 use hyper::server::conn::{http1, http2};
 use hyper::{Request, Response, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::{net::TcpListener, runtime::Builder};
+use tokio::{net::TcpSocket, runtime::Builder};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::rustls::{ServerConfig, crypto::ring};
@@ -49,7 +49,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 async fn serve(door: Door) -> Result<(), Box<dyn Error>> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let socket = TcpSocket::new_v4()?;
+    socket.bind(([127, 0, 0, 1], 0).into())?;
+    // With the usual 128, some of a thousand clients connect late, and h2load never stops those.
+    let listener = socket.listen(4096)?;
     let scheme = if matches!(door, Door::Tls(_)) { "https" } else { "http" };
     println!("{scheme}://{}", listener.local_addr()?);
     loop {
