@@ -349,4 +349,9 @@ impl Workflow {
         stages.sort_by_key(|stage| stage.index);
         stages
     }
+
+    /// The version that serves, and then any canary.
+    pub fn versions(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.canary.iter().map(|canary| &*canary.workflow))
+    }
 }

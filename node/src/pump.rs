@@ -137,7 +137,6 @@ impl Pump {
                     Some(end) if end <= now => return,
                     end => next = next.into_iter().chain(end).min(),
                 }
-
                 (next, self.after_turn(now, state, &mut linger))
             };
             if then == Then::Turn {

@@ -17,10 +17,8 @@ pub const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 pub fn list(format: Format) -> Result<()> {
     let row = |workflow: &Workflow| {
         let Workflow { name, version, qos, segments, url, unavailable, .. } = workflow;
-        let versions = [Some(workflow), workflow.canary.as_ref().map(|it| &*it.workflow)];
-        let sum = |count: fn(&Workflow) -> u64| {
-            versions.into_iter().flatten().map(count).sum::<u64>().to_string()
-        };
+        let sum =
+            |count: fn(&Workflow) -> u64| workflow.versions().map(count).sum::<u64>().to_string();
         [
             name.clone(),
             match &workflow.canary {

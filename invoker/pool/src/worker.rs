@@ -85,7 +85,6 @@ impl Worker {
     ) -> Result<Self, String> {
         let id = context.next_id();
         let (link, link_file) = Shared::create("tactus-link").map_err(cannot_start)?;
-
         let (serve, launch) = context.site.brief(segment, id);
         // Events and their outputs, but not the whole of the sparse arena.
         let (resident, most) = (

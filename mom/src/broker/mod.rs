@@ -33,7 +33,6 @@ const BEFORE_THE_START: [Shelf; 3] = [Shelf::Entrance, Shelf::Held, Shelf::Pinne
 #[derive(Debug)]
 pub struct Broker {
     plan: Arc<Plan>,
-
     shelves: Shelves,
     bucket: Option<Bucket>,
     member: Rc<Member>,

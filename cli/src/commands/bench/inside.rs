@@ -56,7 +56,7 @@ pub fn since(before: &Workflow, after: &Workflow) -> Vec<Inside> {
     let none = Runs::default();
     let inside = |now: &Workflow| {
         let earlier =
-            versions(before).find(|it| it.version == now.version).map_or(&none, |it| &it.runs);
+            before.versions().find(|it| it.version == now.version).map_or(&none, |it| &it.runs);
         let stages = now.stages().into_iter().zip(&now.runs.stage_times).map(|(stage, times)| {
             let earlier = earlier.stage_times.get(stage.index).unwrap_or(&none.times);
             Stage { name: stage.name.clone(), timing: Timing::of(&times.since(earlier)) }
@@ -68,11 +68,7 @@ pub fn since(before: &Workflow, after: &Workflow) -> Vec<Inside> {
             stages: stages.collect(),
         }
     };
-    versions(after).map(inside).collect()
-}
-
-fn versions(workflow: &Workflow) -> impl Iterator<Item = &Workflow> {
-    [workflow].into_iter().chain(workflow.canary.iter().map(|canary| &*canary.workflow))
+    after.versions().map(inside).collect()
 }
 
 impl Timing {
