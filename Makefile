@@ -1,6 +1,9 @@
 # Tools that the machine lacks are installed here, never system-wide.
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
+# Most tests spend most of their time waiting for a server or a timeout.
+export RUST_TEST_THREADS ?= $(shell expr 2 \* $$(nproc))
+
 # Crates that build as their users would, each in a workspace of its own.
 STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare
 LINTERS := .tools/linters/bin

@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 seconds=${1:-60}
-if [ $# -gt 1 ]; then shift; else set -- link envelope frames files condition json engine wasi; fi
+if [ $# -gt 1 ]; then shift; else set -- link envelope frames packets files condition json engine wasi cloudevent attach; fi
 
 # With `--workspace`, the dependencies are those that `cargo test` has built already.
 RUSTC_WORKSPACE_WRAPPER=$PWD/fuzz/rustc.sh cargo build --locked --workspace --example libfuzzer

@@ -227,11 +227,16 @@ fn variable(name: &str) -> Option<String> {
 
 /// Whether no one else can read what is sent to `url`.
 pub fn is_private(url: &str) -> bool {
-    let Ok(url) = url.parse::<Uri>() else { return false };
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    url.scheme_str() == Some("https")
-        || host == "localhost"
-        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    url.parse::<Uri>().is_ok_and(|url| url.scheme_str() == Some("https") || is_loopback(host(&url)))
+}
+
+/// An IPv6 address is without its brackets.
+pub fn host(url: &Uri) -> &str {
+    url.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// The certificates to trust instead of the public authorities, if `TACTUS_CA` names any.

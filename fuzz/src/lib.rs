@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a panic is how a target reports")]
 
+mod callers;
 mod engine;
 mod envelope;
 mod frames;
@@ -16,7 +17,7 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// By name.
-pub const TARGETS: [(&str, Target); 9] = [
+pub const TARGETS: [(&str, Target); 11] = [
     ("link", link::link),
     ("envelope", envelope::envelope),
     ("frames", frames::frames),
@@ -26,6 +27,8 @@ pub const TARGETS: [(&str, Target); 9] = [
     ("json", text::json),
     ("engine", engine::engine),
     ("wasi", wasi::wasi),
+    ("cloudevent", callers::cloudevent),
+    ("attach", callers::attach),
 ];
 
 /// The input as a series of choices. Past its end they are all zero.

@@ -51,4 +51,4 @@ macro_rules! tests {
     )*};
 }
 
-tests!(link: 2000, envelope: 20_000, frames: 5000, packets: 5000, files: 1500, condition: 1000, json: 5000, engine: 1000, wasi: 1000);
+tests!(link: 2000, envelope: 20_000, frames: 5000, packets: 5000, files: 1500, condition: 1000, json: 5000, engine: 1000, wasi: 1000, cloudevent: 3000, attach: 300);

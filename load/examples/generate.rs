@@ -9,7 +9,6 @@ use std::{fs, io};
 
 use clap::Parser;
 use humantime::parse_duration;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use tactus_load::{Generator, Pace, Percentiles, Plan, Report, Request};
 
@@ -95,9 +94,7 @@ fn generate(arguments: Arguments) -> io::Result<()> {
     let requests = paths.iter().map(|path| Request::post(&address.to_string(), path, &[], &body));
     let requests = requests.collect::<io::Result<_>>()?;
 
-    // The usual soft limit of 1,024 is too few for a flood.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    tactus_host::raise_descriptor_limit()?;
 
     let plan = Plan {
         address,

@@ -12,6 +12,20 @@ use crate::share::Share;
 /// How much of a body to copy before the loop serves something else.
 const CHUNK: usize = 256 << 10;
 
+/// Has `copy` take all of `body`, and lets the loop serve others on the way.
+pub async fn in_pieces<E>(
+    body: &[u8],
+    mut copy: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    for (index, piece) in body.chunks(CHUNK).enumerate() {
+        if index > 0 {
+            yield_now().await;
+        }
+        copy(piece)?;
+    }
+    Ok(())
+}
+
 /// Takes in bodies while the workflow and its class have room for their bytes.
 ///
 /// It counts the bytes that have come, not those that were announced: the arena is sparse, so an
@@ -64,12 +78,7 @@ impl Admission {
     /// Copies in an event that is at hand.
     pub async fn take(&self, attributes: &[u8], body: &[u8]) -> Result<Event, Failure> {
         let mut draft = self.draft(body.len())?;
-        for (index, chunk) in body.chunks(CHUNK).enumerate() {
-            if index > 0 {
-                yield_now().await;
-            }
-            draft.append(chunk)?;
-        }
+        in_pieces(body, |piece| draft.append(piece)).await?;
         Ok(Event::new(self.attach(attributes)?, draft.finish(), false))
     }
 

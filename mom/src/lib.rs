@@ -12,7 +12,7 @@ mod share;
 mod shelves;
 mod topic;
 
-pub use admission::{Admission, Draft};
+pub use admission::{Admission, Draft, in_pieces};
 pub use broker::{Broker, Milestone};
 pub use keys::{Key, Keys, Place};
 pub use loan::{lend, lend_in_place, lend_with};

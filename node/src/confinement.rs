@@ -1,17 +1,17 @@
 //! Deciding what each worker of a version may reach.
 
-use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
+use std::env;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::{env, fs, io};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tactus_model::Segment;
 use tactus_model::{Function, Grants, Layout, Plan, Quota};
-use tactus_sandbox::{Access, Container, Places, Sandbox, Walls, adopt, user_ids};
+use tactus_sandbox::{Access, Container, Places, Sandbox, Walls};
+
+use crate::users::Users;
 
 /// Scripts call these by name, and a deploy cannot see that. So a spawned stage always has them.
 const USUAL_INTERPRETERS: [&str; 2] = ["python3", "node"];
@@ -42,6 +42,7 @@ const PIP_PATHS: [&str; 6] = [
 /// All that the sandboxes of one version are made from.
 pub(crate) struct Confinement {
     pub walls: Walls,
+    pub users: Users,
     /// The node's own files.
     pub private: Vec<PathBuf>,
     pub grants: Grants,
@@ -69,7 +70,7 @@ impl Confinement {
         let user = self
             .walls
             .users
-            .then(|| self.user())
+            .then(|| self.users.assign(&self.state, [&self.cache, &self.packages]))
             .transpose()
             .context("cannot give the workflow a user id")?;
         let sandbox = |places: Places, quota| Sandbox {
@@ -165,32 +166,6 @@ impl Confinement {
             "only a node that runs as root can enter one, and keep the stage to its limits"
         );
         Container::find(name, layout.root().into(), self.state.clone()).map_err(|why| anyhow!(why))
-    }
-
-    /// The owner of its state folder, which so keeps the id across restarts; or else one that no
-    /// other workflow has. By chance, as another node on this host may be choosing too.
-    fn user(&self) -> io::Result<u32> {
-        static CHOOSING: Mutex<()> = Mutex::new(());
-        let _alone = CHOOSING.lock().unwrap_or_else(PoisonError::into_inner);
-        let (ids, owner) =
-            (user_ids(), |path: &Path| fs::metadata(path).map(|folder| folder.uid()));
-        let mut user = owner(&self.state)?;
-        let others = fs::read_dir(self.state.join(".."))?
-            .flatten()
-            .filter(|other| Some(&*other.file_name()) != self.state.file_name());
-        let taken: HashSet<_> = others.flat_map(|other| owner(&other.path())).collect();
-        if !ids.contains(&user) || taken.contains(&user) {
-            let free = (rand::random_range(ids.clone())..ids.end)
-                .chain(ids)
-                .find(|id| !taken.contains(id));
-            user = free.ok_or_else(|| {
-                io::Error::other("all are taken; delete the state of removed workflows")
-            })?;
-        }
-        [&self.state, &self.cache, &self.packages]
-            .into_iter()
-            .try_for_each(|folder| adopt(folder, user))
-            .map(|()| user)
     }
 }
 

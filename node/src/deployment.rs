@@ -138,7 +138,7 @@ impl Deployment {
             health,
             next_trim: None,
             emptied: None,
-            has_spun: false,
+
             // A real-time loop that stayed awake would keep an ordinary caller off its core.
             tempo: (!is_realtime).then(Tempo::default),
         };
@@ -274,10 +274,12 @@ impl Workflow for Deployment {
         self.with_state(|state| state.journal.note(author, text));
     }
 
-    async fn submit(&self, run: RunId, mut submission: Submission, until: Until) -> Outcome {
-        let unavailable = |detail: &str| {
-            Err(Failure { cause: Cause::Unavailable, stage: None, detail: detail.into() })
-        };
+    fn submit(
+        &self,
+        run: RunId,
+        mut submission: Submission,
+        until: Until,
+    ) -> impl Future<Output = Outcome> {
         let (reply, result) = oneshot::channel();
         let submitted = self.with_state(|state| {
             let (now, caller) =
@@ -292,16 +294,20 @@ impl Workflow for Deployment {
                 state.wake();
             })
         });
-        let Some(ticket) = submitted.transpose()? else {
-            return unavailable(
-                "this version made way for another while the body came in; send it again",
-            );
-        };
-        let mut waiting = Waiting { deployment: self, ticket: Some(ticket) };
-        let result = result.await;
-        waiting.ticket = None;
-        result.unwrap_or_else(|_| unavailable("the node is stopping"))
+        let gone = "this version made way for another while the body came in; send it again";
+        let ticket = submitted.unwrap_or_else(|| Err(unavailable(gone)));
+        let waiting = ticket.map(|ticket| Waiting { deployment: self, ticket: Some(ticket) });
+        async move {
+            let mut waiting = waiting?;
+            let result = result.await;
+            waiting.ticket = None;
+            result.unwrap_or_else(|_| Err(unavailable("the node is stopping")))
+        }
     }
+}
+
+fn unavailable(detail: &str) -> Failure {
+    Failure { cause: Cause::Unavailable, stage: None, detail: detail.into() }
 }
 
 impl Drop for Deployment {

@@ -34,6 +34,7 @@ use crate::remove::remove_tree;
 use crate::roster::Roster;
 use crate::traces::Tracer;
 use crate::unpack;
+use crate::users::Users;
 
 pub(crate) struct Installer {
     home: Home,
@@ -42,6 +43,7 @@ pub(crate) struct Installer {
     warden: Warden,
     backends: Backends,
     packages: InUse,
+    users: Users,
     host: Host,
     pub walls: Walls,
     node_file: Option<PathBuf>,
@@ -100,6 +102,7 @@ impl Installer {
             warden: Warden::start()?,
             backends: Backends::default(),
             packages: InUse::default(),
+            users: Users::default(),
             host,
             walls,
             node_file: config.node_file.clone(),
@@ -310,6 +313,7 @@ impl Installer {
         let keys: Vec<_> = roster.file.clone().files().map(|path| Some(path.clone())).collect();
         Confinement {
             walls: self.walls,
+            users: self.users.clone(),
             private: [Some(self.home.path().into()), self.node_file.clone()]
                 .into_iter()
                 .chain(keys)

@@ -11,6 +11,7 @@ mod exchange;
 mod feeder;
 mod hints;
 mod home;
+mod inside;
 mod install;
 mod journal;
 mod metrics;
@@ -23,6 +24,7 @@ mod roster;
 mod tempo;
 mod traces;
 mod unpack;
+mod users;
 mod vigil;
 
 pub use confinement::probe_walls;

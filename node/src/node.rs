@@ -33,9 +33,9 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use crate::backends::realm;
-use crate::class_loop::Commons;
 use crate::confinement::probe_walls;
 use crate::home::Home;
+use crate::inside::Commons;
 use crate::install::Installer;
 use crate::reconciler::{Books, Reconciler};
 use crate::roster::{CONTROL_CONNECTIONS, Roster, bind, read_key, read_node_file};

@@ -66,7 +66,7 @@ impl State {
         if self.broker.backlog(0).is_multiple_of(EARLY_BATCH) {
             let mut turn =
                 Turn { now, broker: &mut self.broker, reports: &mut self.reports, next: None };
-            self.pools.deal(false, &mut turn);
+            self.pools.deal_early(&mut turn);
             turn.broker.end_turn();
         }
     }
@@ -97,7 +97,7 @@ impl State {
 }
 
 /// What follows a turn.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Then {
     /// Another, for a reply that has just come.
     Turn,
@@ -118,8 +118,6 @@ pub(crate) struct Pump {
     /// When it had retired, and had no run or worker left.
     pub emptied: Option<Instant>,
     pub tempo: Option<Tempo>,
-    /// Whether this turn follows the last with nothing between them.
-    pub has_spun: bool,
 }
 
 impl Pump {
@@ -128,16 +126,18 @@ impl Pump {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         state.borrow().broker.set_waker(&waker);
         state.borrow_mut().relay.iter_mut().for_each(|relay| relay.set_waker(&waker));
+        let mut then = Then::Sleep;
         loop {
             let now = Instant::now();
-            let (next, then) = {
+            let next = {
                 let state = &mut *state.borrow_mut();
                 let mut next = self.turn(now, state, &shared);
                 match self.end(now, state) {
                     Some(end) if end <= now => return,
                     end => next = next.into_iter().chain(end).min(),
                 }
-                (next, self.after_turn(now, state, &mut linger))
+                then = self.after_turn(now, then, state, &mut linger);
+                next
             };
             if then == Then::Turn {
                 continue;
@@ -168,12 +168,11 @@ impl Pump {
     }
 
     /// It stays awake while more is likely to come sooner than the loop could sleep and wake.
-    fn after_turn(&mut self, now: Instant, state: &State, linger: &mut Linger) -> Then {
+    fn after_turn(&mut self, now: Instant, last: Then, state: &State, linger: &mut Linger) -> Then {
         let (runs, relay) = (state.engine.in_progress(), state.relay.as_deref());
         let expects_call = self.tempo.as_mut().is_some_and(|tempo| tempo.expects_call(runs, now));
         // Never twice in a row, or a run of many steps would keep the loop from its sockets.
-        self.has_spun = !self.has_spun && runs == 1 && state.pools.spin_for_reply(now);
-        if self.has_spun {
+        if last != Then::Turn && runs == 1 && state.pools.spin_for_reply(now) {
             return Then::Turn;
         }
         let is_soon = expects_call

@@ -14,7 +14,7 @@ use tactus_mom::Keys;
 use tactus_telemetry::{Counters, Line};
 use tokio::time::timeout;
 
-use crate::class_loop::{Commons, Target};
+use crate::inside::{Commons, Target};
 use crate::install::{Installed, Installer, Trial};
 use crate::journal::SharedLog;
 use crate::node::{Config, check_reload};

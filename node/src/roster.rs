@@ -21,7 +21,8 @@ use tactus_pool::{Posting, Seats};
 use tactus_trigger::http::{Certificate, Identity, Reach};
 use tokio::net::TcpSocket;
 
-use crate::class_loop::{ClassLoop, Commons};
+use crate::class_loop::ClassLoop;
+use crate::inside::Commons;
 
 /// The connections that the control port may have, and the descriptors kept for it and the store.
 pub(crate) const CONTROL_CONNECTIONS: usize = 128;

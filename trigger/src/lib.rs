@@ -43,7 +43,7 @@ pub trait Workflow: 'static {
     /// Adds a line to its log.
     fn note(&self, author: &str, text: String);
 
-    /// Runs an event to its end. Dropping the future abandons the run, unless it has begun.
+    /// Starts a run at once, and gives its end. Dropping the future abandons the run, unless it has begun.
     fn submit(
         &self,
         run: RunId,

@@ -11,6 +11,11 @@ pub fn cores() -> usize {
     *CORES
 }
 
+/// Whether no thread is waiting for a core at this instant.
+pub fn has_cores_to_go_round() -> bool {
+    runnable_threads().is_some_and(|threads| threads <= cores())
+}
+
 /// How many threads of the whole machine want a core at this instant, the caller among them.
 pub fn runnable_threads() -> Option<usize> {
     let text = fs::read_to_string("/proc/loadavg").ok()?;

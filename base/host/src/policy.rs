@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::process::{Pid, getpid};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -189,6 +189,19 @@ pub fn pin(thread: Option<Pid>, cpus: &[usize]) -> io::Result<()> {
     let mut set = if cpus.is_empty() { sched_getaffinity(Some(getpid()))? } else { CpuSet::new() };
     cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| set.set(cpu));
     Ok(sched_setaffinity(thread, &set)?)
+}
+
+/// Has `wake` wake a sleeping `thread` on some other core than the caller's, if it may run on one.
+pub fn wake_elsewhere<T>(thread: Pid, wake: impl FnOnce() -> T) -> T {
+    let narrowed = sched_getaffinity(Some(thread)).and_then(|own| {
+        let mut others = own;
+        others.unset(sched_getcpu());
+        sched_setaffinity(Some(thread), &others).map(|()| own)
+    });
+    let woken = wake();
+    // It fails only if the thread has died meanwhile.
+    let _ = narrowed.and_then(|own| sched_setaffinity(Some(thread), &own));
+    woken
 }
 
 /// The cores on which `thread`, or the calling one, may run.

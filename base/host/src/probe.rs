@@ -21,6 +21,16 @@ pub fn reserve_descriptors(any: impl AsFd) -> io::Result<()> {
     Ok(fcntl_dupfd_cloexec(any, limit(Resource::Nofile).min(1 << 15) as i32 - 1).map(drop)?)
 }
 
+/// Lets this process open as many files as it may: the usual soft limit of 1,024 is too few.
+pub fn raise_descriptor_limit() -> io::Result<()> {
+    raise(Resource::Nofile)
+}
+
+fn raise(resource: Resource) -> io::Result<()> {
+    let maximum = getrlimit(resource).maximum;
+    Ok(setrlimit(resource, Rlimit { current: maximum, maximum })?)
+}
+
 /// The findings of one probe.
 #[derive(Debug, Clone)]
 pub struct Host {
@@ -54,10 +64,7 @@ pub struct Grant {
 impl Host {
     /// Takes what the hard limits already allow, then finds out what that is by trying.
     pub fn probe() -> io::Result<Self> {
-        for resource in [Resource::Nofile, Resource::Rtprio, Resource::Memlock] {
-            let maximum = getrlimit(resource).maximum;
-            setrlimit(resource, Rlimit { current: maximum, maximum })?;
-        }
+        [Resource::Nofile, Resource::Rtprio, Resource::Memlock].into_iter().try_for_each(raise)?;
         // Before any thread is confined to a class's cores.
         crate::cores();
         let allows = |policy: Policy| trial(move || policy.apply(None, Heirs::Reset)).is_ok();

@@ -17,7 +17,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::args::Bench;
 use self::destination::Destination;
@@ -48,9 +47,7 @@ pub fn run(args: Bench) -> Result<()> {
 }
 
 fn measure(args: &Bench, client: &Arc<Client>, targets: &[Target]) -> Result<Results> {
-    // The usual soft limit of 1,024 is too few for a flood.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    tactus_host::raise_descriptor_limit()?;
 
     let mut watcher = Watcher::default();
     if let Some(duration) = args.warm_up {

@@ -43,9 +43,7 @@ impl Growth {
         }
         let ready: Vec<&Worker> = workers.iter().filter(|w| w.phase == Phase::Ready).collect();
         let due = if ready.len() < cores {
-            let has_idle_core =
-                || tactus_host::runnable_threads().is_some_and(|n| n <= tactus_host::cores());
-            turn.now >= pressed + BUSY_PATIENCE || has_idle_core()
+            turn.now >= pressed + BUSY_PATIENCE || tactus_host::has_cores_to_go_round()
         } else {
             are_stuck(&ready, cores, usual, turn.now) || self.are_blocked(&ready, cores)
         };

@@ -10,6 +10,7 @@ mod lease;
 mod pool;
 mod pools;
 mod process;
+mod rouser;
 mod seats;
 mod site;
 mod sizing;

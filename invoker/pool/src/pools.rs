@@ -82,6 +82,8 @@ pub(crate) struct Context {
     /// The CPU time of all their workers.
     pub cpu: Cell<Duration>,
     pub health_changed: Cell<bool>,
+    /// Whether the loop deals before it has read all the requests that are there.
+    pub is_early: bool,
     started: Cell<u64>,
 }
 
@@ -132,6 +134,7 @@ impl Pools {
             notices: sender,
             cpu: Cell::default(),
             health_changed: Cell::new(true),
+            is_early: false,
             started: Cell::new(0),
         };
         let pool = |segment: usize| {
@@ -166,6 +169,13 @@ impl Pools {
             pool.deal(&self.context, turn);
             pool.resize(retire, &self.context, turn);
         }
+    }
+
+    /// The same between two requests, when the loop has more to read.
+    pub fn deal_early(&mut self, turn: &mut Turn) {
+        self.context.is_early = true;
+        self.deal(false, turn);
+        self.context.is_early = false;
     }
 
     /// Takes a message that was sent to `stage` away from its worker. If the worker has begun it,

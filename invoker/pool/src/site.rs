@@ -129,14 +129,14 @@ impl Site {
         if orders.is_empty() {
             return Ok(());
         }
-        let variables = std::env::vars_os()
-            .filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
+
         let is_pips = |key: &str| {
             key.starts_with("PIP_")
                 || key.starts_with("SSL_CERT_")
                 || key.to_lowercase().ends_with("_proxy")
         };
-        let mut env: BTreeMap<_, _> = variables.filter(|(key, _)| is_pips(key)).collect();
+        let mut env: BTreeMap<_, _> =
+            tactus_host::variables().filter(|(key, _)| is_pips(key)).collect();
         let tmp = sandbox.tmp(&self.scratch.join("installer")).display().to_string();
         env.extend([
             ("HOME".into(), tmp.clone()),

@@ -15,6 +15,7 @@ use tactus_shm::Shared;
 use crate::lease::{Lease, refuse};
 use crate::pools::{Change, Context, Notice, Turn};
 use crate::process::{Process, cannot_start};
+use crate::rouser::Rouser;
 use crate::seats::Seat;
 use crate::sizing::{Usage, hold_limit};
 
@@ -57,10 +58,7 @@ pub(crate) struct Worker {
     pub pinned: VecDeque<Ticket>,
     /// The messages for which it keeps room while their runs are claimed.
     reserved: VecDeque<Ticket>,
-    /// Whether it has jobs that its bell was not yet rung for.
-    unrung: bool,
-    /// Whether it needed no waking for its last jobs.
-    was_awake: bool,
+    rouser: Rouser,
     /// When it is killed, unless its one job has ended.
     doom: Option<Instant>,
     /// The stage for whose timeout it was killed.
@@ -117,7 +115,7 @@ impl Worker {
                 }
             }
         });
-        let (pid, cpu, leases, keys, pinned, reserved, unrung, doom, overran, spoilt) =
+        let (pid, cpu, leases, keys, pinned, reserved, rouser, doom, overran, spoilt) =
             Default::default();
         Ok(Self {
             id,
@@ -129,8 +127,7 @@ impl Worker {
             keys,
             pinned,
             reserved,
-            unrung,
-            was_awake: false,
+            rouser,
             doom,
             overran,
             spoilt,
@@ -162,7 +159,7 @@ impl Worker {
 
     /// Whether it was dealt a job at `now`, and could begin that at once.
     pub fn began_at(&self, now: Instant) -> bool {
-        self.was_awake && self.is_busy() && self.since == now
+        self.rouser.was_awake && self.is_busy() && self.since == now
     }
 
     /// Whether it will take more jobs, now or once it has started.
@@ -256,13 +253,12 @@ impl Worker {
         }
         turn.broker.hand_over(&lease.message);
         self.leases.push_back(lease);
-        self.unrung = true;
+        self.rouser.unrung += 1;
     }
 
     /// Rings its bell, if it has been handed jobs since the last time.
     pub fn wake(&mut self, context: &Context, usage: &mut Usage, turn: &mut Turn) {
-        if std::mem::take(&mut self.unrung) {
-            self.was_awake = !self.link.worker_bell.ring();
+        if self.rouser.ring(&self.link, self.pid, context.is_early, turn.now) {
             // For the limits that the new jobs bring.
             self.watch(context, usage, turn);
         }

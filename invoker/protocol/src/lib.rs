@@ -8,7 +8,7 @@ mod messages;
 mod moment;
 mod words;
 
-pub use link::{Link, MAX_BATCH, Progress, WAKE_UP};
+pub use link::{Forecast, Link, MAX_BATCH, Progress, WAKE_UP};
 pub use messages::{
     Compile, Install, Launch, News, Orders, Serve, TITLE_ROOM, describe_exit, tag_line, untag_line,
 };

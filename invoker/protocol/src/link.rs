@@ -39,6 +39,21 @@ pub struct Link {
     dismissed: AtomicU64,
     /// The core on which the node last posted a job.
     node_core: Line<AtomicU64>,
+    /// The one on which the worker last fell asleep.
+    worker_core: Line<AtomicU64>,
+    forecast: Line<AtomicU64>,
+}
+
+/// What the node knows of the worker's next job.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Forecast {
+    /// Nothing.
+    #[default]
+    Unknown,
+    /// It is reading more requests.
+    Soon,
+    /// It has read them all, and will now write their replies.
+    Lull,
 }
 
 #[expect(unsafe_code, reason = "to place the struct in shared memory")]
@@ -64,6 +79,16 @@ impl Link {
             self.node_core.0.store(sched_getcpu() as u64, Relaxed);
         }
         self.jobs.push(job.to_words())
+    }
+
+    /// Says what is to be expected after the jobs that were posted.
+    pub fn set_forecast(&self, forecast: Forecast) {
+        self.forecast.0.store(forecast as u64, Relaxed);
+    }
+
+    /// Whether the worker is asleep on the caller's core, where the kernel is likely to wake it.
+    pub fn sleeps_here(&self) -> bool {
+        self.worker_bell.is_armed() && self.worker_core.0.load(Relaxed) == sched_getcpu() as u64
     }
 
     /// Takes back the jobs that the worker has not begun, and says how many.
@@ -120,6 +145,21 @@ impl Link {
     /// Whether the caller is on the core that the node was last seen on.
     pub fn shares_core_with_node(&self) -> bool {
         self.node_core.0.load(Relaxed) == sched_getcpu() as u64
+    }
+
+    /// What the node last said of the next job.
+    pub fn forecast(&self) -> Forecast {
+        let word = self.forecast.0.load(Relaxed);
+        [Forecast::Soon, Forecast::Lull]
+            .into_iter()
+            .find(|&one| one as u64 == word)
+            .unwrap_or_default()
+    }
+
+    /// Sleeps while its bell is armed.
+    pub fn sleep(&self) {
+        self.worker_core.0.store(sched_getcpu() as u64, Relaxed);
+        self.worker_bell.sleep();
     }
 
     /// Whether it is time to exit.

@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{chroot, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::CWD;
@@ -48,9 +48,7 @@ impl Container {
 
     /// Asks each engine on the `$PATH`. `files` and `state` are the host's folders.
     pub fn find(name: &str, files: PathBuf, state: PathBuf) -> Result<Self, String> {
-        let variables = env::vars_os()
-            .filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
-        let client_env = variables
+        let client_env = tactus_host::variables()
             .filter(|(key, _)| CLIENT_VARIABLES.iter().any(|start| key.starts_with(start)));
         let (name, engine, client_env) = (name.into(), PathBuf::new(), client_env.collect());
         let mut container = Self { env: BTreeMap::new(), name, engine, client_env, files, state };

@@ -17,6 +17,8 @@ use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process, wait};
 use tactus_host::{Heirs, Host, Schedule, children, cpu_time_of_children};
 use tactus_protocol::{News, Socket};
 
+use crate::start::Spare;
+
 /// How soon to look again while descendants of a dead worker are still dying.
 const SWEEP_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
@@ -37,6 +39,7 @@ struct Supervisor {
     /// Until the node is gone.
     node: Option<Socket>,
     workers: Vec<Worker>,
+    spare: Option<Spare>,
     /// Reaped, with their wait status and CPU time. The node is told once their descendants are gone too.
     dead: Vec<(Worker, i32, Duration)>,
 }
@@ -52,12 +55,14 @@ pub fn run(work: fn() -> i32) -> io::Result<()> {
         policy.apply(None, Heirs::Reset)?;
     }
     let node = Some(Socket::take_stdin()?);
-    let mut supervisor = Supervisor { node, workers: Vec::new(), dead: Vec::new() };
+    let mut supervisor = Supervisor { node, workers: Vec::new(), spare: None, dead: Vec::new() };
     while supervisor.node.is_some() || !supervisor.workers.is_empty() || !supervisor.dead.is_empty()
     {
+        supervisor.keep_spare(work);
         supervisor.wait_and_kill()?;
-        supervisor.launch(work);
+        // First, as the spare may have been killed.
         supervisor.reap()?;
+        supervisor.launch(work);
     }
     Ok(())
 }
@@ -83,12 +88,22 @@ impl Supervisor {
         Ok(())
     }
 
+    /// If it cannot fork one now, the next launch tries again and says why.
+    fn keep_spare(&mut self, work: fn() -> i32) {
+        if self.spare.is_none() && self.node.is_some() {
+            self.spare = Spare::fork(work).ok();
+        }
+    }
+
     fn launch(&mut self, work: fn() -> i32) {
         let Some(node) = &self.node else { return };
         match node.receive::<Schedule, 3>() {
             Ok((schedule, [socket, log, lock])) => {
                 let socket = Socket::from(socket);
-                match start::worker(&schedule, &socket, log, work) {
+                let spare = self.spare.take().map_or_else(|| Spare::fork(work), Ok);
+                match spare
+                    .and_then(|spare| Ok((spare.pid, spare.employ(&schedule, &socket, &log)?)))
+                {
                     Ok((pid, pidfd)) => {
                         self.workers.push(Worker {
                             pid,
@@ -101,7 +116,9 @@ impl Supervisor {
                     Err(error) => start::report_failure(&socket, &error),
                 }
             }
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => self.node = None,
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                (self.node, self.spare) = (None, None);
+            }
             // Nothing came; or a request was lost, whose sender then sees its socket close.
             Err(_) => {}
         }
@@ -110,6 +127,7 @@ impl Supervisor {
     fn reap(&mut self) -> io::Result<()> {
         let mut before = cpu_time_of_children();
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            self.spare.take_if(|spare| spare.pid == pid);
             if let Some(index) = self.workers.iter().position(|worker| worker.pid == pid) {
                 self.dead.push((self.workers.swap_remove(index), status.as_raw(), Duration::ZERO));
             }
@@ -122,7 +140,8 @@ impl Supervisor {
         // the warden could no longer count.
         let is_live = |pid| {
             let group = getpgid(Some(pid)).ok();
-            self.workers.iter().any(|worker| worker.pid == pid || Some(worker.pid) == group)
+            self.spare.as_ref().is_some_and(|spare| spare.pid == pid)
+                || self.workers.iter().any(|worker| worker.pid == pid || Some(worker.pid) == group)
         };
         if children::kill_all_but(is_live)?.is_empty() {
             for (Worker { socket, .. }, status, cpu) in self.dead.drain(..) {

@@ -1,4 +1,5 @@
-//! Starting one worker. It is a fork with no `exec`, which would be half the time of a cold start.
+//! Starting one worker. It is a fork with no `exec`, which would be half the time of a cold start,
+//! and it is forked before it is needed.
 
 #![expect(
     unsafe_code,
@@ -7,19 +8,21 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::io::{self, PipeReader, Read};
+use std::io::{self};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::process::{
-    Pid, PidfdFlags, Signal, kill_process, pidfd_open, set_parent_process_death_signal, setpgid,
+    Pid, PidfdFlags, Signal, pidfd_open, set_parent_process_death_signal, setpgid,
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use tactus_host::{Heirs, Schedule};
 use tactus_protocol::{Launch, News, Socket};
 
-use crate::title;
+use crate::title::Title;
 
 /// The start of the variables that the loader and libc read only as a program starts.
 const READ_AT_START: [&str; 3] = ["LD_", "GLIBC_", "MALLOC_"];
@@ -33,55 +36,66 @@ pub(crate) fn leave_terminal() {
     }
 }
 
-/// Forks a worker, and does not wait for it to be scheduled.
-pub(crate) fn worker(
-    schedule: &Schedule,
-    socket: &Socket,
-    log: OwnedFd,
-    work: fn() -> i32,
-) -> io::Result<(Pid, OwnedFd)> {
-    let (scheduled, held) = io::pipe()?;
-    // SAFETY: the supervisor has one thread, so the child may allocate and lock as it likes.
-    let pid = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
-        pid => Pid::from_raw(pid),
-    };
-    let Some(pid) = pid else {
-        drop(held);
-        if let Err(error) = become_worker(socket, log, scheduled) {
-            report_failure(socket, &error);
-            process::exit(1);
-        }
-        process::exit(work());
-    };
-    let pidfd = schedule
-        .apply(Some(pid), Heirs::Inherit)
-        .and_then(|()| Ok(pidfd_open(pid, PidfdFlags::empty())?));
-    if pidfd.is_err() {
-        kill_process(pid, Signal::KILL)?;
-    }
-    Ok((pid, pidfd?))
+/// A child that waits to become the next worker. It exits when this is dropped.
+pub(crate) struct Spare {
+    pub pid: Pid,
+    line: Socket,
 }
 
-fn become_worker(socket: &Socket, log: OwnedFd, mut scheduled: PipeReader) -> io::Result<()> {
-    let (Launch { title, folder, env, sandbox, scratch }, []) = socket.receive()?;
-    title::set(&title);
+impl Spare {
+    pub fn fork(work: fn() -> i32) -> io::Result<Self> {
+        let (line, theirs) = Socket::pair()?;
+        // SAFETY: the supervisor has one thread, so the child may allocate and lock as it likes.
+        match unsafe { libc::fork() } {
+            -1 => Err(io::Error::last_os_error()),
+            pid if let Some(pid) = Pid::from_raw(pid) => Ok(Self { pid, line }),
+            _ => process::exit(if wait(theirs).is_ok() { work() } else { 1 }),
+        }
+    }
+
+    /// Makes it a worker, and does not wait for it to be scheduled. Returns its `pidfd`.
+    pub fn employ(
+        self,
+        schedule: &Schedule,
+        socket: &Socket,
+        log: &OwnedFd,
+    ) -> io::Result<OwnedFd> {
+        // First, as the supervisor may not be allowed to schedule it once it is another user's.
+        schedule.apply(Some(self.pid), Heirs::Inherit)?;
+        let pidfd = pidfd_open(self.pid, PidfdFlags::empty())?;
+        self.line.send(&(), &[socket.as_fd(), log.as_fd()])?;
+        Ok(pidfd)
+    }
+}
+
+/// The life of a spare, until it is a confined worker.
+fn wait(line: Socket) -> io::Result<()> {
+    rustix::thread::set_name(c"tactus-spare")?;
     // A function's `kill 0` must reach nothing of anyone else's.
     setpgid(None, None)?;
+    close_all_but(&line)?;
+    let title = Title::find().inspect(|title| title.set(&["spare"]));
+    retry_on_intr(|| poll(&mut [PollFd::new(&line, PollFlags::IN)], None))?;
+    let ((), [socket, log]) = line.receive()?;
+    drop(line);
+    let socket = Socket::from(socket);
+    become_worker(&socket, log, title).inspect_err(|error| report_failure(&socket, error))
+}
+
+fn become_worker(socket: &Socket, log: OwnedFd, room: Option<Title>) -> io::Result<()> {
+    let (Launch { title, folder, env, sandbox, scratch }, []) = socket.receive()?;
+    room.into_iter().for_each(|room| room.set(&["worker", &title]));
     // So that a function can open `/dev/stderr`.
     std::os::unix::fs::fchown(&log, sandbox.user, None)?;
     dup2_stdin(socket)?;
     dup2_stdout(&log)?;
     dup2_stderr(&log)?;
-    // Once it is another user's, the supervisor may no longer be allowed to schedule it.
-    scheduled.read_to_end(&mut Vec::new())?;
-    drop((log, scheduled));
+    drop(log);
 
     let listener = sandbox.enter(&folder, &scratch)?;
     set_parent_process_death_signal(Some(Signal::KILL))?;
     socket.send(&News::Confined { pid: process::id() as i32, listens: listener.is_some() }, &[])?;
     listener.map_or(Ok(()), |listener| socket.send(&(), &[listener.as_fd()]))?;
-    close_all_but(socket)?;
     if env.keys().any(|name| READ_AT_START.iter().any(|start| name.starts_with(start))) {
         // This path names the running binary even after an upgrade has replaced the file.
         return Err(Command::new("/proc/self/exe")
@@ -90,15 +104,12 @@ fn become_worker(socket: &Socket, log: OwnedFd, mut scheduled: PipeReader) -> io
             .envs(env)
             .exec());
     }
-    // SAFETY: this process has one thread. It never returns to the code that owns the socket.
-    unsafe {
-        env.iter().for_each(|(name, value)| env::set_var(name, value));
-        libc::close(socket.as_raw_fd());
-    }
+    // SAFETY: this process has one thread.
+    env.iter().for_each(|(name, value)| unsafe { env::set_var(name, value) });
     Ok(())
 }
 
-/// Those of the other workers, and whatever the node's own parent left open.
+/// Those of the supervisor and its workers, and whatever the node's own parent left open.
 fn close_all_but(socket: &Socket) -> io::Result<()> {
     let open = fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());

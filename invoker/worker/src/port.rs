@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use tactus_host::Linger;
-use tactus_protocol::{Done, Job, Link, Reply, WAKE_UP};
+use tactus_protocol::{Done, Forecast, Job, Link, Reply, WAKE_UP};
 use tactus_shm::{Block, Shared};
 
 /// How long to stay awake for the next job, when the last came as soon.
@@ -30,8 +30,12 @@ impl Port {
             // Once for a whole batch, so that the node does not preempt the worker for each reply.
             self.ring();
             let until = Instant::now() + LINGER;
-            // From the node's core it sleeps at once, and the kernel wakes it on a better one.
-            while let Some(linger) = linger.as_mut().filter(|_| brisk)
+            let is_soon = || match self.link.forecast() {
+                Forecast::Unknown => brisk,
+                forecast => forecast == Forecast::Soon,
+            };
+            // On the node's core it would only keep the node waiting.
+            while let Some(linger) = linger.as_mut().filter(|_| is_soon())
                 && !self.link.shares_core_with_node()
                 && let now = Instant::now()
                 && now < until
@@ -80,7 +84,7 @@ impl Port {
                 self.link.worker_bell.disarm();
                 return message;
             }
-            self.link.worker_bell.sleep();
+            self.link.sleep();
         }
     }
 }

@@ -7,14 +7,12 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use tactus_model::{BEST_EFFORT, TopicSettings};
 use tactus_mom::backend::Stored;
-use tactus_mom::lend_with;
+use tactus_mom::{in_pieces, lend_with};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::task::{spawn_local, yield_now};
+use tokio::task::spawn_local;
 
 use crate::{Board, MAX_BYTES, Post, Reader};
 
-/// How much of a body to copy before the loop serves something else.
-const CHUNK: usize = 256 << 10;
 const DEPTH: usize = 1024;
 
 enum Request {
@@ -104,12 +102,9 @@ async fn serve(board: &Board, name: &str, request: Request) {
             let publish = async {
                 let topic = topic?;
                 let mut body = topic.allocate(event.body.len())?;
-                for (index, chunk) in event.body.chunks(CHUNK).enumerate() {
-                    if index > 0 {
-                        yield_now().await;
-                    }
-                    assert!(body.append(chunk), "the block was made for it");
-                }
+                in_pieces(&event.body, |piece| body.append(piece).then_some(()).ok_or(()))
+                    .await
+                    .expect("the block was made for it");
                 topic.publish(&event.attributes, body).map(drop)
             };
             drop(reply.send(publish.await));

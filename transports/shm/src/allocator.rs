@@ -9,34 +9,43 @@ use std::ops::Range;
 const MIN_ORDER: u32 = 8;
 const ORDER_BITS: u64 = (1 << MIN_ORDER) - 1;
 
-/// A power-of-two range of an arena, aligned to its size.
+/// A power-of-two range of an arena, aligned to its size. So its offset's low bits are free to say
+/// which power, and it fits in one word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Block {
-    offset: usize,
-    order: u32,
-}
+pub struct Block(u64);
 
 impl Block {
+    fn new(offset: usize, order: u32) -> Self {
+        Self(offset as u64 | u64::from(order))
+    }
+
+    fn offset(self) -> usize {
+        (self.0 & !ORDER_BITS) as usize
+    }
+
+    fn order(self) -> u32 {
+        (self.0 & ORDER_BITS) as u32
+    }
+
     /// How many bytes it holds.
     pub fn capacity(self) -> usize {
-        1 << self.order
+        1 << self.order()
     }
 
     /// Its first `len` bytes. Panics past its capacity.
     pub fn prefix(self, len: usize) -> Range<usize> {
         assert!(len <= self.capacity(), "past the end of a block");
-        self.offset..self.offset + len
+        self.offset()..self.offset() + len
     }
 
     /// As a word for a ring. Never zero.
     pub fn to_word(self) -> u64 {
-        self.offset as u64 | u64::from(self.order)
+        self.0
     }
 
     /// The block in a word that the node wrote, if any.
     pub fn from_word(word: u64) -> Option<Self> {
-        let (offset, order) = ((word & !ORDER_BITS) as usize, (word & ORDER_BITS) as u32);
-        (word != 0).then_some(Self { offset, order })
+        (word != 0).then_some(Self(word))
     }
 }
 
@@ -75,14 +84,14 @@ impl Allocator {
         let size = self.sizes.get_mut(order as usize)?;
         let reused = size.recent.pop();
         size.unneeded = size.unneeded.min(size.recent.len());
-        let block = Block { offset: reused.or_else(|| self.split(order))?, order };
+        let block = Block::new(reused.or_else(|| self.split(order))?, order);
         self.used += block.capacity();
         Some(block)
     }
 
     pub fn free(&mut self, block: Block) {
         self.used -= block.capacity();
-        self.sizes[block.order as usize].recent.push(block.offset);
+        self.sizes[block.order() as usize].recent.push(block.offset());
     }
 
     /// Gives up the blocks that nothing needed since the last call, and calls `release` with free
@@ -97,7 +106,7 @@ impl Allocator {
             size.unneeded = size.recent.len();
             holds_more |= stale.len() < spare;
             for offset in stale {
-                let merged = self.merge(Block { offset, order: order as u32 });
+                let merged = self.merge(Block::new(offset, order as u32));
                 release(merged.prefix(merged.capacity()));
             }
         }
@@ -130,10 +139,10 @@ impl Allocator {
     }
 
     fn merge(&mut self, mut block: Block) -> Block {
-        while self.sizes[block.order as usize].free.remove(&(block.offset ^ block.capacity())) {
-            block = Block { offset: block.offset & !block.capacity(), order: block.order + 1 };
+        while self.sizes[block.order() as usize].free.remove(&(block.offset() ^ block.capacity())) {
+            block = Block::new(block.offset() & !block.capacity(), block.order() + 1);
         }
-        self.sizes[block.order as usize].free.insert(block.offset);
+        self.sizes[block.order() as usize].free.insert(block.offset());
         block
     }
 }
@@ -147,7 +156,7 @@ mod tests {
     const CAPACITY: usize = 1 << 20;
 
     fn overlaps(block: Block, range: &Range<usize>) -> bool {
-        block.offset < range.end && range.start < block.offset + block.capacity()
+        block.offset() < range.end && range.start < block.offset() + block.capacity()
     }
 
     proptest! {

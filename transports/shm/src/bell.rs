@@ -21,10 +21,15 @@ impl Bell {
         self.0.store(0, Relaxed);
     }
 
+    /// Whether the sleeper has asked to be woken, as a hint.
+    pub fn is_armed(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
     /// Whether the sleeper must be woken for the work just published. True once for each `arm`.
     pub fn needs_ringing(&self) -> bool {
         fence(SeqCst);
-        self.0.load(Relaxed) != 0 && self.0.swap(0, Relaxed) != 0
+        self.is_armed() && self.0.swap(0, Relaxed) != 0
     }
 }
 

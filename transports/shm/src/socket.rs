@@ -14,12 +14,15 @@ use rustix::net::{
 use serde::{Serialize, de::DeserializeOwned};
 
 const MAX_MESSAGE: u64 = 64 << 20;
+const MAX_PACKET: usize = 8 << 10;
+/// The packet that says that the message is in its first descriptor. No JSON starts so.
+const IN_FILE: &[u8] = &[0];
 const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
 
 /// One end of a Unix packet socket. It never blocks: wait until it is ready.
 ///
-/// A message's JSON travels in a `memfd`, so that one of any size is a single small packet, which
-/// any thread can send without a lock.
+/// A message of any size is a single packet, which any thread can send without a lock: JSON that
+/// is too large for one travels in a `memfd`.
 #[derive(Debug)]
 pub struct Socket(OwnedFd);
 
@@ -40,14 +43,19 @@ impl Socket {
 
     /// Sends `message` with up to three descriptors.
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
-        let mut json = File::from(memfd_create("tactus-message", MemfdFlags::CLOEXEC)?);
-        json.write_all(&serde_json::to_vec(message)?)?;
-        json.rewind()?;
-        let descriptors = [&[json.as_fd()], descriptors].concat();
+        let (json, mut file) = (serde_json::to_vec(message)?, None);
+        if json.len() > MAX_PACKET {
+            let file =
+                file.insert(File::from(memfd_create("tactus-message", MemfdFlags::CLOEXEC)?));
+            file.write_all(&json)?;
+            file.rewind()?;
+        }
+        let packet = if file.is_some() { IN_FILE } else { &json };
+        let descriptors = [file.as_ref().map(File::as_fd).as_slice(), descriptors].concat();
         let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
         assert!(control.push(SendAncillaryMessage::ScmRights(&descriptors)), "too many");
-        sendmsg(&self.0, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+        sendmsg(&self.0, &[IoSlice::new(packet)], &mut control, SendFlags::NOSIGNAL)?;
         Ok(())
     }
 
@@ -63,20 +71,27 @@ impl Socket {
     ) -> io::Result<(T, [OwnedFd; N])> {
         let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut byte = [0];
-        let packet = &mut [IoSliceMut::new(&mut byte)];
-        if recvmsg(&self.0, packet, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {
+        let mut json = vec![0; MAX_PACKET];
+        let packet = &mut [IoSliceMut::new(&mut json)];
+        let len = recvmsg(&self.0, packet, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
+        if len == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        json.truncate(len);
         let lost =
             || io::Error::other("descriptors were lost; is the limit on open files reached?");
-        let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() else {
-            return Err(lost());
+        let descriptors = match control.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+            _ => Vec::new(),
         };
-        let (file, mut json) = (File::from(descriptors.next().ok_or_else(lost)?), Vec::new());
-        // Only a file in memory has seals.
-        fcntl_get_seals(&file)?;
-        file.take(limit).read_to_end(&mut json)?;
+        let mut descriptors = descriptors.into_iter();
+        if json == IN_FILE {
+            let file = File::from(descriptors.next().ok_or_else(lost)?);
+            // Only a file in memory has seals.
+            fcntl_get_seals(&file)?;
+            json.clear();
+            file.take(limit).read_to_end(&mut json)?;
+        }
         let descriptors = descriptors.collect::<Vec<_>>().try_into().map_err(|_| lost())?;
         Ok((serde_json::from_slice(&json)?, descriptors))
     }

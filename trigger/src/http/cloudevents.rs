@@ -4,23 +4,27 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderName};
-use hyper::{HeaderMap, StatusCode};
+use hyper::http::request::Parts;
 use percent_encoding::percent_decode;
 use serde_json::value::RawValue;
 use tactus_model::{Problem, attributes, show_size, without_bom};
 
-const SPEC_VERSION: HeaderName = HeaderName::from_static("ce-specversion");
+use super::request::values;
+
+static SPEC_VERSION: HeaderName = HeaderName::from_static("ce-specversion");
 const STRUCTURED: &[u8] = b"application/cloudevents+json";
 /// A structured event is parsed on the loop, where other runs wait meanwhile.
 const MAX_STRUCTURED: usize = 1 << 20;
 
 /// Adds the context of a binary event to `encoded`, or says that the body is a structured one.
-pub(super) fn read_head(headers: &HeaderMap, encoded: &mut Vec<u8>) -> Result<bool, Problem> {
-    let start = headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().get(..STRUCTURED.len()));
+pub(super) fn read_head(head: &Parts, encoded: &mut Vec<u8>) -> Result<bool, Problem> {
+    let start =
+        values(head, &CONTENT_TYPE).next().and_then(|kind| kind.as_bytes().get(..STRUCTURED.len()));
     let is_structured = start.is_some_and(|start| start.eq_ignore_ascii_case(STRUCTURED));
-    if !is_structured && headers.contains_key(SPEC_VERSION) {
-        let context = headers.iter().filter_map(|(name, value)| {
+    if !is_structured && values(head, &SPEC_VERSION).next().is_some() {
+        let context = head.headers.iter().filter_map(|(name, value)| {
             let bytes = value.as_bytes();
             let bytes = bytes
                 .strip_prefix(b"\"")
@@ -37,7 +41,7 @@ pub(super) fn read_head(headers: &HeaderMap, encoded: &mut Vec<u8>) -> Result<bo
 }
 
 /// Adds the context of a structured event to `encoded`, and returns its data.
-pub(super) fn unwrap(envelope: &[u8], encoded: &mut Vec<u8>) -> Result<Vec<u8>, Problem> {
+pub fn open_envelope(envelope: &[u8], encoded: &mut Vec<u8>) -> Result<Vec<u8>, Problem> {
     if envelope.len() > MAX_STRUCTURED {
         let detail = format!(
             "a structured CloudEvent may have {}; send it in binary mode",

@@ -13,6 +13,7 @@ mod stored;
 mod tls;
 
 pub use auth::{Credential, Trusted};
+pub use cloudevents::open_envelope;
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub use routes::{Reach, Route, Routes};
 pub use server::{Door, serve};

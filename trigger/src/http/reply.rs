@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
-use hyper::{Response, StatusCode};
+use hyper::{HeaderMap, Response, StatusCode};
 use tactus_model::attributes::{self, ReplyPart};
 use tactus_model::{Cause, Failure, Plan, Problem, RunId};
 use tactus_shm::Buffer;
@@ -37,9 +37,14 @@ impl Buf for Payload {
     }
 }
 
-/// An output, shaped by the attributes that the stages set.
-pub(super) fn success(body: Payload, set_by_stages: &[u8]) -> Result<Response<Payload>, Failure> {
+/// An output, shaped by the attributes that the stages set. `headers` is an empty map to use.
+pub(super) fn success(
+    body: Payload,
+    set_by_stages: &[u8],
+    headers: HeaderMap,
+) -> Result<Response<Payload>, Failure> {
     let mut response = Response::new(body);
+    *response.headers_mut() = headers;
     let bytes = HeaderValue::from_static("application/octet-stream");
     response.headers_mut().insert(header::CONTENT_TYPE, bytes);
     for (key, value) in attributes::entries(set_by_stages) {

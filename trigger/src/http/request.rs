@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::StatusCode;
 use hyper::body::Frame;
-use hyper::header::{self, HeaderName};
+use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{Response, StatusCode};
 use tactus_model::{
     Failure, Problem, RunId, TraceParent, attributes, parse_time, show_size, show_time,
 };
@@ -18,14 +18,14 @@ use tactus_shm::Buffer;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::meter::LEAST_PROGRESS;
-use super::reply::{self, Payload};
+
 use super::{Source, cloudevents};
 use crate::Workflow;
 
 /// Asks for the time of each stage.
-const TRACE: HeaderName = HeaderName::from_static("tactus-trace");
+static TRACE: HeaderName = HeaderName::from_static("tactus-trace");
 /// Gives one run a deadline of its own.
-const DEADLINE: HeaderName = HeaderName::from_static("tactus-deadline");
+static DEADLINE: HeaderName = HeaderName::from_static("tactus-deadline");
 
 /// How long to go on reading a body that was refused.
 const DISCARD: Duration = Duration::from_secs(5);
@@ -35,14 +35,22 @@ const SMALL: u64 = 1024;
 const MAX_KEY: usize = 256;
 
 /// Each with its name as people write it.
-pub(super) const KEY: (HeaderName, &str) = (HeaderName::from_static("tactus-key"), "Tactus-Key");
-pub(super) const IDEMPOTENCY_KEY: (HeaderName, &str) =
+pub(super) static KEY: (HeaderName, &str) = (HeaderName::from_static("tactus-key"), "Tactus-Key");
+pub(super) static IDEMPOTENCY_KEY: (HeaderName, &str) =
     (HeaderName::from_static("idempotency-key"), "Idempotency-Key");
 
 /// `/invoke/NAME/rest` as the name and `/rest`.
 pub(super) fn split_path(path: &str) -> Option<(&str, &str)> {
     let target = path.strip_prefix("/invoke/")?;
     Some(target.find('/').map_or((target, "/"), |slash| target.split_at(slash)))
+}
+
+/// The values of a header. Among the few that a request has, a scan is quicker than hashing a name.
+pub(super) fn values<'a>(
+    head: &'a Parts,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a HeaderValue> {
+    head.headers.iter().filter(move |(other, _)| *other == name).map(|(_, value)| value)
 }
 
 pub(super) fn deadline(head: &Parts) -> Result<Option<Duration>, Problem> {
@@ -52,15 +60,15 @@ pub(super) fn deadline(head: &Parts) -> Result<Option<Duration>, Problem> {
             "Tactus-Deadline is a time with its unit, such as 5ms",
         )
     };
-    let value = head.headers.get(DEADLINE);
+    let value = values(head, &DEADLINE).next();
     value.map(|value| value.to_str().ok().and_then(parse_time).ok_or_else(wrong)).transpose()
 }
 
 pub(super) fn key<'a>(
     head: &'a Parts,
-    (name, shown): (HeaderName, &str),
+    (name, shown): &(HeaderName, &str),
 ) -> Result<Option<&'a str>, Problem> {
-    let mut values = head.headers.get_all(name).into_iter();
+    let mut values = values(head, name);
     let Some(value) = values.next() else { return Ok(None) };
     let text = str::from_utf8(value.as_bytes()).ok();
     let text = text.filter(|text| (1..=MAX_KEY).contains(&text.len()) && values.next().is_none());
@@ -77,20 +85,20 @@ pub(super) async fn read(
     make_room: impl Fn() -> bool,
 ) -> Result<Event, Problem> {
     let mut encoded = encode(head, run, &workflow.plan().name);
-    let is_structured = cloudevents::read_head(&head.headers, &mut encoded)?;
+    let is_structured = cloudevents::read_head(head, &mut encoded)?;
     if encoded.len() > attributes::MAX_SIZE {
         let detail = format!("the path and headers are over {}", show_size(attributes::MAX_SIZE));
         return Err(Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail));
     }
     let mut body = read_body(body, workflow, &make_room).await?;
     if is_structured {
-        let data = cloudevents::unwrap(&body, &mut encoded)?;
+        let data = cloudevents::open_envelope(&body, &mut encoded)?;
         let mut draft = with_room(&make_room, || workflow.admission().draft(data.len()))?;
         with_room(&make_room, || draft.append(&data))?;
         body = draft.finish();
     }
     let attributes = with_room(&make_room, || workflow.admission().attach(&encoded))?;
-    Ok(Event::new(attributes, body, head.headers.contains_key(TRACE)))
+    Ok(Event::new(attributes, body, values(head, &TRACE).next().is_some()))
 }
 
 fn with_room<T>(
@@ -135,7 +143,7 @@ async fn read_body(
                 window.take_if(|&mut (from, _)| draft.size() >= from + least);
                 let (_, until) =
                     *window.get_or_insert_with(|| (draft.size(), Instant::now() + within));
-                timeout_at(until, body.frame()).await.map_err(stalled)?
+                Box::pin(timeout_at(until, body.frame())).await.map_err(stalled)?
             }
         };
         let Some(frame) = frame else { break };
@@ -156,16 +164,11 @@ fn at_hand<B: Source>(body: &mut B) -> Poll<Option<Result<Frame<Bytes>, B::Error
     Pin::new(body).poll_frame(&mut Context::from_waker(Waker::noop()))
 }
 
-pub(super) fn refuse(body: impl Source, why: &Problem) -> Response<Payload> {
-    discard(body);
-    reply::problem(why)
-}
-
 /// Reads and drops the rest of a body. Closing a socket on unread bytes resets it, and a client
 /// that is still sending would then never see why it was refused.
 pub(super) fn discard(mut body: impl Source) {
     // A small one has come with its head, and needs no task.
-    if body.size_hint().upper().is_some_and(|size| size <= SMALL) {
+    if !body.is_end_stream() && body.size_hint().upper().is_some_and(|size| size <= SMALL) {
         drop(at_hand(&mut body));
     }
     if !body.is_end_stream() {
@@ -187,32 +190,31 @@ fn encode(head: &Parts, run: RunId, workflow: &str) -> Vec<u8> {
     if let Some(query) = head.uri.query() {
         push(b"query", query.as_bytes());
     }
-    if let Some(media_type) = head.headers.get(header::CONTENT_TYPE) {
+    if let Some(media_type) = values(head, &header::CONTENT_TYPE).next() {
         push(attributes::CONTENT_TYPE.as_bytes(), media_type.as_bytes());
     }
     // HTTP/2 carries the host in the URI, and a function should not have to know that.
     if let Some(host) = head.uri.authority() {
         push(b"header.host", host.as_str().as_bytes());
     }
+    let mut headers = head.headers.iter().peekable();
     let mut entry = Vec::with_capacity(256);
-    for name in head.headers.keys() {
+    while let Some((name, value)) = headers.next() {
         entry.clear();
         entry.extend_from_slice(b"header.");
         entry.extend_from_slice(name.as_str().as_bytes());
         let key_len = entry.len();
-        for (index, value) in head.headers.get_all(name).iter().enumerate() {
-            if index > 0 {
-                entry.extend_from_slice(if name == header::COOKIE { b"; " } else { b", " });
-            }
+        entry.extend_from_slice(value.as_bytes());
+        while let Some((_, value)) = headers.next_if(|(next, _)| *next == name) {
+            entry.extend_from_slice(if name == header::COOKIE { b"; " } else { b", " });
             entry.extend_from_slice(value.as_bytes());
         }
-        push(&entry[..key_len], &entry[key_len..]);
+        let (key, value) = entry.split_at(key_len);
+        push(key, value);
         if name == KEY.0 {
-            push(attributes::KEY.as_bytes(), &entry[key_len..]);
-        } else if name.as_str() == attributes::TRACE_PARENT
-            && TraceParent::parse(&entry[key_len..]).is_some()
-        {
-            push(attributes::TRACE_PARENT.as_bytes(), &entry[key_len..]);
+            push(attributes::KEY.as_bytes(), value);
+        } else if name.as_str() == attributes::TRACE_PARENT && TraceParent::parse(value).is_some() {
+            push(attributes::TRACE_PARENT.as_bytes(), value);
         }
     }
     encoded

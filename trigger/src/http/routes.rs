@@ -79,46 +79,39 @@ impl<W: Workflow> Routes<W> {
         }
     }
 
-    pub(super) async fn answer(
-        &self,
+    /// This future is copied for every request. So it holds the request once, and the rarer ways in boxes.
+    pub(super) fn answer(
+        self: Rc<Self>,
         request: Request<impl Source>,
         reach: Reach,
-    ) -> Response<Payload> {
-        if request.uri().path() == "/healthz" {
-            return Response::new(Payload::Bytes("ok\n".into()));
-        }
-        if request.uri().path().starts_with(RUNS) {
-            let (mut head, body) = request.into_parts();
+    ) -> impl Future<Output = Response<Payload>> {
+        let (mut head, mut body) = request.into_parts();
+        async move {
+            let answer = match self.find(&mut head, reach) {
+                Ok(Found::Here(workflow, key)) => {
+                    invoke::invoke(&*workflow, &mut head, &mut body, key).await
+                }
+                Ok(Found::Store(workflow)) => {
+                    Box::pin(stored::accept(&*workflow, &*self.backend, &head, &mut body)).await
+                }
+                Ok(Found::Elsewhere(mailbox)) => {
+                    return Box::pin(mailbox.forward(Request::from_parts(head, body)))
+                        .await
+                        .map(Payload::Bytes);
+                }
+                Ok(Found::Run) => Box::pin(self.show(&mut head)).await,
+                Ok(Found::Health) => Ok(Response::new(Payload::Bytes("ok\n".into()))),
+                Err(why) => Err(why),
+            };
             request::discard(body);
-            let (method, uri) = (head.method.clone(), head.uri.clone());
-            let admit = |run: &Record| self.admit(&run.workflow, run.auth, &mut head);
-            let shown =
-                Box::pin(stored::show(&*self.backend, &method, &uri.path()[RUNS.len()..], admit));
-            return shown.await.unwrap_or_else(|why| problem(&why));
+            answer.unwrap_or_else(|why| problem(&why))
         }
-        let versions = match self.find(request.uri().path(), reach) {
-            Ok(Found::Here(versions)) => versions,
-            Ok(Found::Elsewhere(mailbox)) => {
-                return mailbox.forward(request).await.map(Payload::Bytes);
-            }
-            Err(why) => return request::refuse(request.into_body(), &why),
-        };
-        let (mut head, body) = request.into_parts();
-        let admitted = self.admit(&versions.stable().plan().name, false, &mut head);
-        let key = match admitted.and_then(|()| request::key(&head, request::KEY)) {
-            Ok(key) => key.map(|key| Key::new(key.as_bytes())),
-            Err(why) => return request::refuse(body, &why),
-        };
-        let is_async = stored::is_preferred(&head);
-        // A stored event's version is chosen when it runs.
-        let workflow = if is_async { versions.stable() } else { versions.pick(key) }.clone();
-        drop(versions);
-        if is_async {
-            // Boxed, so that every other request's future need not have room for this one.
-            Box::pin(stored::accept(&*workflow, &*self.backend, head, body)).await
-        } else {
-            invoke::invoke(&*workflow, head, body, key).await
-        }
+    }
+
+    async fn show(&self, head: &mut Parts) -> Result<Response<Payload>, Problem> {
+        let (method, uri) = (head.method.clone(), head.uri.clone());
+        let admit = |run: &Record| self.admit(&run.workflow, run.auth, head);
+        stored::show(&*self.backend, &method, &uri.path()[RUNS.len()..], admit).await
     }
 
     /// What `had_auth` stays closed when its workflow is gone, or has a token no more.
@@ -132,13 +125,21 @@ impl<W: Workflow> Routes<W> {
         Err(Problem::new(StatusCode::UNAUTHORIZED, detail))
     }
 
-    fn find(&self, path: &str, reach: Reach) -> Result<Found<W>, Problem> {
+    fn find(&self, head: &mut Parts, reach: Reach) -> Result<Found<W>, Problem> {
         let not_found = |detail: String| Problem::new(StatusCode::NOT_FOUND, detail);
-        let Some((name, _)) = request::split_path(path) else {
-            return Err(not_found("a workflow is invoked at /invoke/NAME".into()));
+        let name = match head.uri.path() {
+            path if let Some((name, _)) = request::split_path(path) => name,
+            path if path.starts_with(RUNS) => return Ok(Found::Run),
+            "/healthz" => return Ok(Found::Health),
+            path if path.starts_with("/v1/") => {
+                return Err(not_found(
+                    "this port serves only workflows; the API is on the node's control port".into(),
+                ));
+            }
+            _ => return Err(not_found("a workflow is invoked at /invoke/NAME".into())),
         };
         match self.table.borrow().get(name) {
-            Some(Route::Here(versions)) => Ok(Found::Here(versions.clone())),
+            Some(Route::Here(versions)) => self.choose(versions, head),
             Some(Route::Elsewhere(_)) if reach == Reach::OwnClass => {
                 Err(not_found(format!("`{name}` is not of the class that this port serves")))
             }
@@ -149,9 +150,27 @@ impl<W: Workflow> Routes<W> {
             None => Err(Problem::no_workflow(name)),
         }
     }
+
+    fn choose(&self, versions: &Versions<W>, head: &mut Parts) -> Result<Found<W>, Problem> {
+        self.admit(&versions.stable().plan().name, false, head)?;
+        let key = request::key(head, &request::KEY)?.map(|key| Key::new(key.as_bytes()));
+        // A stored event's version is chosen when it runs.
+        Ok(if stored::is_preferred(head) {
+            Found::Store(versions.stable().clone())
+        } else {
+            Found::Here(versions.pick(key).clone(), key)
+        })
+    }
 }
 
+/// What a request is for.
 enum Found<W> {
-    Here(Rc<Versions<W>>),
+    /// A run of this version, while the caller waits.
+    Here(Rc<W>, Option<Key>),
+    /// An async run.
+    Store(Rc<W>),
     Elsewhere(Mailbox),
+    /// A stored run's record or output.
+    Run,
+    Health,
 }

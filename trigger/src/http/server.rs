@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use hyper::body::{Body, Incoming};
 use hyper::service::{Service, service_fn};
 use hyper::{Method, Request, Response, StatusCode, Version};
@@ -174,8 +174,11 @@ pub async fn serve<W: Workflow>(
     stop: impl Future,
 ) {
     let service = service_fn(move |request: Request<Incoming>| {
-        let (routes, only_head) = (routes.clone(), request.method() == Method::HEAD);
-        async move { Ok(reply::frame(routes.answer(request, reach).await, only_head)) }
+        let only_head = request.method() == Method::HEAD;
+        routes
+            .clone()
+            .answer(request, reach)
+            .map(move |response| Ok(reply::frame(response, only_head)))
     });
     door.serve(service, stop).await;
 }

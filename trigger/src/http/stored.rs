@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{Method, Response, StatusCode};
+use hyper::{HeaderMap, Method, Response, StatusCode};
 use tactus_model::{Problem, Record, RunId, Status, Timestamp};
 use tactus_mom::backend::{Backend, Intake, Stored};
 use tactus_mom::lend;
@@ -12,13 +12,13 @@ use super::reply::{self, Payload};
 use super::{Source, request};
 use crate::Workflow;
 
-const PREFER: HeaderName = HeaderName::from_static("prefer");
+static PREFER: HeaderName = HeaderName::from_static("prefer");
 const APPLIED: HeaderName = HeaderName::from_static("preference-applied");
 const RESPOND_ASYNC: &str = "respond-async";
 
 /// Whether the caller would rather not wait, as RFC 7240 has it say so.
 pub(super) fn is_preferred(head: &Parts) -> bool {
-    let values = head.headers.get_all(PREFER).into_iter().map(HeaderValue::as_bytes);
+    let values = request::values(head, &PREFER).map(HeaderValue::as_bytes);
     let mut words = values.flat_map(|value| value.split(|c| b",;=".contains(c)));
     words.any(|word| word.trim_ascii().eq_ignore_ascii_case(RESPOND_ASYNC.as_bytes()))
 }
@@ -27,40 +27,27 @@ pub(super) fn is_preferred(head: &Parts) -> bool {
 pub(super) async fn accept(
     workflow: &impl Workflow,
     backend: &dyn Backend,
-    head: Parts,
-    mut body: impl Source,
-) -> Response<Payload> {
+    head: &Parts,
+    body: &mut impl Source,
+) -> Result<Response<Payload>, Problem> {
     let (plan, run) = (workflow.plan(), RunId::sortable(Timestamp::now(), rand::random()));
-    let read = async {
-        let idempotency_key = request::key(&head, request::IDEMPOTENCY_KEY)?.map(String::from);
-        let event = request::read(&head, &mut body, run, workflow, || false).await?;
-        let event = Stored { attributes: lend(event.attributes), body: lend(event.body) };
-        let (workflow, accepted) = (plan.name.clone(), Timestamp::now());
-        Ok::<_, Problem>(Intake {
-            run,
-            workflow,
-            accepted,
-            idempotency_key,
-            terms: plan.terms,
-            auth: plan.auth.is_some(),
-            event,
-        })
+    let idempotency_key = request::key(head, &request::IDEMPOTENCY_KEY)?.map(String::from);
+    let event = request::read(head, body, run, workflow, || false).await?;
+    let intake = Intake {
+        run,
+        workflow: plan.name.clone(),
+        accepted: Timestamp::now(),
+        idempotency_key,
+        terms: plan.terms,
+        auth: plan.auth.is_some(),
+        event: Stored { attributes: lend(event.attributes), body: lend(event.body) },
     };
-    let intake = match read.await {
-        Ok(intake) => intake,
-        Err(problem) => return request::refuse(body, &problem),
-    };
-    drop((head, body));
-    match backend.accept(intake).await {
-        Ok(record) => {
-            let mut response = describe(&record, StatusCode::ACCEPTED);
-            let location = format!("/runs/{}", record.run).try_into().ok();
-            response.headers_mut().extend(location.map(|path| (header::LOCATION, path)));
-            response.headers_mut().insert(APPLIED, HeaderValue::from_static(RESPOND_ASYNC));
-            response
-        }
-        Err(problem) => reply::problem(&problem),
-    }
+    let record = backend.accept(intake).await?;
+    let mut response = describe(&record, StatusCode::ACCEPTED);
+    let location = format!("/runs/{}", record.run).try_into().ok();
+    response.headers_mut().extend(location.map(|path| (header::LOCATION, path)));
+    response.headers_mut().insert(APPLIED, HeaderValue::from_static(RESPOND_ASYNC));
+    Ok(response)
 }
 
 /// Answers a request for `/runs/` and then `path`, if `admit` lets it see that run.
@@ -87,7 +74,7 @@ pub(super) async fn show(
         Status::Succeeded if record.dropped => reply::empty(StatusCode::NO_CONTENT),
         Status::Succeeded => {
             let (_, Stored { attributes, body }) = backend.read(run).await?;
-            reply::success(Payload::Bytes(body), &attributes)
+            reply::success(Payload::Bytes(body), &attributes, HeaderMap::new())
                 .map_err(|failure| failure.refusal())?
         }
         _ => reply::problem(&record.error.unwrap_or_else(|| Problem {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tactus_controller::wire::Workflow;
@@ -39,8 +39,12 @@ pub fn all(args: &Bench, workflows: &[Workflow]) -> Result<Vec<Vec<u8>>> {
         check(size)?;
         return Ok(vec![vec![b'x'; size as usize]]);
     }
-    let files = args.file.iter();
-    files
-        .map(|path| read(path).with_context(|| format!("cannot send {}", path.display())))
-        .collect()
+    let mut total = 0;
+    let take = |path: &PathBuf| {
+        let body = read(path).with_context(|| format!("cannot send {}", path.display()))?;
+        total += body.len();
+        ensure!(total <= LARGEST, "the files are larger than {} together", show_size(LARGEST));
+        Ok(body)
+    };
+    args.file.iter().map(take).collect()
 }

@@ -10,7 +10,7 @@ use tactus_model::parse_address;
 use ureq::http::Uri;
 use ureq::tls::RootCerts;
 
-use crate::client;
+use crate::client::{self, host, is_loopback};
 
 pub struct Endpoint {
     /// `HOST:PORT`.
@@ -46,14 +46,10 @@ impl Endpoint {
     }
 }
 
-fn host(url: &Uri) -> &str {
-    url.host().unwrap_or_default().trim_matches(['[', ']'])
-}
-
 /// A node knows only the address that it has bound, which may mean another machine here.
 fn reachable(bound: &str, control: &str) -> Result<String> {
-    let is_here = control == "localhost"
-        || control.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
+    let is_here =
+        is_loopback(control) || control.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
     let ip: IpAddr = bound.parse().context("the node gives no IP address for it; give --url")?;
     ensure!(
         is_here || !ip.is_loopback(),

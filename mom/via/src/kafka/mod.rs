@@ -25,6 +25,9 @@ use crate::server::{MIB, PATIENCE, POLL, Result, Server, TIME_PER_MIB, unavailab
 
 /// So many members of a group can be at work.
 const PARTITIONS: i32 = 8;
+/// So many events of a batch get one key, and so one partition. The client makes a request for each
+/// partition, and a request costs the broker far more than an event does.
+const TOGETHER: usize = 8;
 /// An event of the limit's size, with room for what is sent around it.
 const MESSAGE_BYTES: usize = (Kafka::LIMIT + 1) * MIB;
 const HOUR_MS: u64 = 3_600_000;
@@ -158,12 +161,15 @@ impl Server for Kafka {
     }
 
     async fn store(&self, topic: &str, events: &[Bytes]) -> Result {
-        let send = |event: &Bytes| {
-            let record = FutureRecord::<(), _>::to(topic).payload(&event[..]);
+        let first = rand::random::<u32>() as usize;
+        let send = |(index, event): (usize, &Bytes)| {
+            let key = first.wrapping_add(index / TOGETHER).to_le_bytes();
+            let key = (self.owner != Owner::Others).then_some(&key[..]);
+            let record = FutureRecord { key, ..FutureRecord::to(topic).payload(&event[..]) };
             let producer = if event.len() < MIB { &self.producer } else { &self.bulk };
             producer.send_result(record).map_err(|(error, _)| self.problem(error))
         };
-        for receipt in events.iter().map(send).collect::<Result<Vec<_>>>()? {
+        for receipt in events.iter().enumerate().map(send).collect::<Result<Vec<_>>>()? {
             receipt.await.map_err(unavailable)?.map_err(|(error, _)| self.problem(error))?;
         }
         Ok(())

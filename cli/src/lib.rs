@@ -1,4 +1,4 @@
-//! The `tactus` binary: a node, its supervisor and workers, and the commands that drive it.
+//! All of the `tactus` binary: a node, its supervisor and workers, and the commands that drive it.
 
 mod args;
 mod client;
@@ -21,7 +21,8 @@ use crate::commands::{
     secret, top, topic, tsn, up,
 };
 
-fn main() -> ExitCode {
+/// Carries out the command line.
+pub fn main() -> ExitCode {
     report(run(Args::parse().command)).into()
 }
 
