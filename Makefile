@@ -11,7 +11,8 @@ LINTERS := .tools/linters/bin
 .PHONY: test soak lint plugins fuzz bench
 
 test:
-	tests/setup.sh
+	tests/setup.sh --build
+	tests/setup.sh & cargo test --locked --workspace --no-run; built=$$?; wait $$! && exit $$built
 	PROFILE=dev transports/install.sh target/debug/plugins
 	cargo build --locked -p tactus-client-c
 	cargo test --locked --workspace

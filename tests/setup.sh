@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs into .tools/ whatever the tests need and this machine lacks, and any programs that are
-# named as arguments, as PROGRAM or PROGRAM=PACKAGE. It needs no root. With --guest, installs only what tests/guest/run.sh needs.
+# named as arguments, as PROGRAM or PROGRAM=PACKAGE. It needs no root. With --build, installs only what
+# the workspace needs to compile; with --guest, only what tests/guest/run.sh needs.
 set -eu
 
 cd "$(dirname "$0")/.."
@@ -99,6 +100,30 @@ if ! clang_builds_wasm 2>/dev/null; then
     clang_builds_wasm
 fi
 
+# The plugins' libraries, where .cargo/config.toml has pkg-config look for them.
+if [ ! -d "$tools/pkgconfig" ]; then
+    packages='libdpdk-dev libxdp-dev libbpf-dev librdmacm-dev ibverbs-providers'
+    have pkg-config || { echo "please install pkg-config" >&2; exit 1; }
+    if ! pkg-config --exists libdpdk libxdp libbpf librdmacm; then
+        refresh "$packages"
+        cp /var/lib/dpkg/status "$tools/apt/status"
+        # shellcheck disable=SC2086 # it is a list
+        (into=$tools/adapters && extract $packages)
+    fi
+    system=/usr/lib/$(uname -m)-linux-gnu
+    mkdir -p "$tools/adapters$system/pkgconfig"
+    (
+        cd "$tools/adapters$system"
+        find ../../.. -path "../../..${system#/usr}/*.so.*" -exec ln -sf {} . \;
+        find . -maxdepth 1 -xtype l -exec sh -c 'ln -sf "$1/$(readlink "$2")" "$2"' - "$system" {} \;
+        find . -path './libibverbs/librxe-*' -exec ln -sf {} . \;
+        find pkgconfig -name '*.pc' -exec sed -i "s|=/usr|=$tools/adapters/usr|" {} +
+        mv pkgconfig "$tools/pkgconfig"
+    )
+fi
+
+[ "${1:-}" != --build ] || exit 0
+
 if ! go_builds_wasm 2>/dev/null; then
     if have micromamba; then
         forge go go-nocgo
@@ -159,28 +184,6 @@ provide tcpdump tcpdump
 provide mosquitto mosquitto
 provide nats-server nats-server
 provide redis-server redis-server
-
-# The plugins' libraries, where .cargo/config.toml has pkg-config look for them.
-if [ ! -d "$tools/pkgconfig" ]; then
-    packages='libdpdk-dev libxdp-dev libbpf-dev librdmacm-dev ibverbs-providers'
-    have pkg-config || { echo "please install pkg-config" >&2; exit 1; }
-    if ! pkg-config --exists libdpdk libxdp libbpf librdmacm; then
-        refresh "$packages"
-        cp /var/lib/dpkg/status "$tools/apt/status"
-        # shellcheck disable=SC2086 # it is a list
-        (into=$tools/adapters && extract $packages)
-    fi
-    system=/usr/lib/$(uname -m)-linux-gnu
-    mkdir -p "$tools/adapters$system/pkgconfig"
-    (
-        cd "$tools/adapters$system"
-        find ../../.. -path "../../..${system#/usr}/*.so.*" -exec ln -sf {} . \;
-        find . -maxdepth 1 -xtype l -exec sh -c 'ln -sf "$1/$(readlink "$2")" "$2"' - "$system" {} \;
-        find . -path './libibverbs/librxe-*' -exec ln -sf {} . \;
-        find pkgconfig -name '*.pc' -exec sed -i "s|=/usr|=$tools/adapters/usr|" {} +
-        mv pkgconfig "$tools/pkgconfig"
-    )
-fi
 
 java_runs_kafka() { java --list-modules | grep -Eq '^java\.base@(2[5-9]|[3-9][0-9])'; }
 

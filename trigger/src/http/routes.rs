@@ -133,7 +133,7 @@ impl<W: Workflow> Routes<W> {
             "/healthz" => return Ok(Found::Health),
             path if path.starts_with("/v1/") => {
                 return Err(not_found(
-                    "this port serves only workflows; the API is on the node's control port".into(),
+                    "this port serves only /invoke/NAME; the API is on the control port".into(),
                 ));
             }
             _ => return Err(not_found("a workflow is invoked at /invoke/NAME".into())),
