@@ -39,7 +39,7 @@ def chain(subjects: Subjects, seconds: int = 1) -> Scenario:
         f" requests/s at {measure.CONNECTIONS}, for {seconds} s each.",
         [*hyper.sources, hyper, *peer.sources, peer, *together, *isolated],
         targets,
-        rounds=7,
+        rounds=15,
         plots=[
             Plot("Median latency at 1 connection", drawn, [P50]),
             Plot(f"Requests/s at {measure.CONNECTIONS} connections", drawn, [RATE]),
