@@ -88,6 +88,21 @@ fn killed_workers_and_a_killed_supervisor_are_replaced() {
 }
 
 #[test]
+fn a_killed_spare_costs_no_call_and_is_replaced() {
+    let node = Node::with("idle = '10ms'", &[&probe(Kind::Dlf)]);
+    for _ in 0..3 {
+        eventually("only a spare is left", || {
+            node.workers().is_empty() && !node.processes("tactus spare").is_empty()
+        });
+        let spare = node.processes("tactus spare")[0];
+        kill(spare, Signal::KILL);
+        let status = || std::fs::read_to_string(format!("/proc/{spare}/status")).ok();
+        eventually("it has died", || status().is_none_or(|status| status.contains("State:\tZ")));
+        assert_eq!(node.post("/next", "a").text(), "b");
+    }
+}
+
+#[test]
 fn a_worker_that_cannot_start_gives_503_until_one_can() {
     let node = Node::with("", &[&probe(Kind::Dlf)]);
     node.put_state("refuse");

@@ -137,6 +137,13 @@ fn a_function_has_no_privilege_and_inherits_nothing() {
         let user = |name: &str| fs::metadata(node.home("state").join(name)).unwrap().uid();
         node.deploy_as("other", "", "spawn = ['true']");
         assert_eq!(user("w") != user("other"), matches!(host, Host::Root | Host::Container));
+        // As `cp -a` leaves a state folder.
+        let (copy, owner) = (node.home("state/copy"), user("w"));
+        fs::create_dir(&copy).unwrap();
+        std::os::unix::fs::chown(copy, Some(owner), None).unwrap();
+        node.deploy_as("copy", "", "spawn = ['true']");
+        assert_eq!(user("w"), owner);
+        assert_eq!(user("copy") != owner, user("other") != owner);
     });
 }
 

@@ -216,3 +216,16 @@ impl fmt::Display for Schedule {
         if self.cpus.is_empty() { Ok(()) } else { write!(f, " on cores {:?}", self.cpus) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_is_woken_elsewhere_gets_all_its_cores_back() {
+        let (thread, all) = (rustix::thread::gettid(), cpus_of(None).unwrap());
+        let meanwhile = wake_elsewhere(thread, || cpus_of(None).unwrap());
+        assert_eq!(meanwhile.len(), 1.max(all.len() - 1));
+        assert_eq!(cpus_of(None).unwrap(), all);
+    }
+}

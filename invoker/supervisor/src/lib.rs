@@ -22,6 +22,9 @@ use crate::start::Spare;
 /// How soon to look again while descendants of a dead worker are still dying.
 const SWEEP_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
+/// How long after a launch to fork the next spare, which would slow that worker's start.
+const SPARE_AFTER: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
 /// How often to reap the orphans of libraries, which exit unannounced.
 const REAP_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
@@ -58,11 +61,11 @@ pub fn run(work: fn() -> i32) -> io::Result<()> {
     let mut supervisor = Supervisor { node, workers: Vec::new(), spare: None, dead: Vec::new() };
     while supervisor.node.is_some() || !supervisor.workers.is_empty() || !supervisor.dead.is_empty()
     {
-        supervisor.keep_spare(work);
         supervisor.wait_and_kill()?;
-        // First, as the spare may have been killed.
+        if !supervisor.launch(work) {
+            supervisor.keep_spare(work);
+        }
         supervisor.reap()?;
-        supervisor.launch(work);
     }
     Ok(())
 }
@@ -76,7 +79,11 @@ impl Supervisor {
             .chain(self.workers.iter().map(|worker| PollFd::new(&worker.pidfd, PollFlags::IN)))
             .chain(self.node.iter().map(|node| PollFd::new(node, PollFlags::IN)))
             .collect();
-        let timeout = if self.dead.is_empty() { REAP_EVERY } else { SWEEP_AGAIN };
+        let timeout = match self.spare {
+            _ if !self.dead.is_empty() => SWEEP_AGAIN,
+            None => SPARE_AFTER,
+            Some(_) => REAP_EVERY,
+        };
         retry_on_intr(|| poll(&mut watched, Some(&timeout)))?;
         let hung_up: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
         for (worker, hung_up) in self.workers.iter_mut().filter(|w| !w.killed).zip(hung_up) {
@@ -95,33 +102,29 @@ impl Supervisor {
         }
     }
 
-    fn launch(&mut self, work: fn() -> i32) {
-        let Some(node) = &self.node else { return };
-        match node.receive::<Schedule, 3>() {
-            Ok((schedule, [socket, log, lock])) => {
-                let socket = Socket::from(socket);
-                let spare = self.spare.take().map_or_else(|| Spare::fork(work), Ok);
-                match spare
-                    .and_then(|spare| Ok((spare.pid, spare.employ(&schedule, &socket, &log)?)))
-                {
-                    Ok((pid, pidfd)) => {
-                        self.workers.push(Worker {
-                            pid,
-                            pidfd,
-                            socket,
-                            killed: false,
-                            _lock: lock,
-                        });
-                    }
-                    Err(error) => start::report_failure(&socket, &error),
-                }
-            }
+    /// Says whether the node asked for a worker.
+    fn launch(&mut self, work: fn() -> i32) -> bool {
+        let Some(node) = &self.node else { return false };
+        let (schedule, [socket, log, lock]) = match node.receive::<Schedule, 3>() {
+            Ok(request) => request,
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 (self.node, self.spare) = (None, None);
+                return false;
             }
             // Nothing came; or a request was lost, whose sender then sees its socket close.
-            Err(_) => {}
+            Err(_) => return false,
+        };
+        let socket = Socket::from(socket);
+        let employ = |spare: Spare| Ok((spare.pid, spare.employ(&schedule, &socket, &log)?));
+        // The spare may have been killed.
+        let employed = self.spare.take().map(employ).filter(io::Result::is_ok);
+        match employed.unwrap_or_else(|| Spare::fork(work).and_then(employ)) {
+            Ok((pid, pidfd)) => {
+                self.workers.push(Worker { pid, pidfd, socket, killed: false, _lock: lock })
+            }
+            Err(error) => start::report_failure(&socket, &error),
         }
+        true
     }
 
     fn reap(&mut self) -> io::Result<()> {

@@ -70,10 +70,10 @@ impl Spare {
 
 /// The life of a spare, until it is a confined worker.
 fn wait(line: Socket) -> io::Result<()> {
+    close_all_but(&line)?;
     rustix::thread::set_name(c"tactus-spare")?;
     // A function's `kill 0` must reach nothing of anyone else's.
     setpgid(None, None)?;
-    close_all_but(&line)?;
     let title = Title::find().inspect(|title| title.set(&["spare"]));
     retry_on_intr(|| poll(&mut [PollFd::new(&line, PollFlags::IN)], None))?;
     let ((), [socket, log]) = line.receive()?;

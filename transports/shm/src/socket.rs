@@ -125,3 +125,23 @@ impl AsRawFd for Socket {
         self.0.as_raw_fd()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_of_any_size_comes_whole_with_its_descriptors() {
+        let (ours, theirs) = Socket::pair().unwrap();
+        // Its quotes take two bytes.
+        for len in [0, MAX_PACKET - 2, MAX_PACKET - 1, 1 << 20] {
+            let text = "a".repeat(len);
+            ours.send(&text, &[ours.as_fd(); 3]).unwrap();
+            assert_eq!(theirs.receive::<String, 3>().unwrap().0, text);
+            ours.send(&text, &[]).unwrap();
+            assert_eq!(theirs.receive::<String, 0>().unwrap().0, text);
+            ours.send(&text, &[]).unwrap();
+            assert!(theirs.receive::<String, 1>().is_err());
+        }
+    }
+}
