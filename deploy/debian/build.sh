@@ -35,7 +35,7 @@ gzip -9n usr/share/man/man1/*
 
 version=$("$built/tactus" --version | cut -d ' ' -f 2)
 architecture=$(dpkg --print-architecture)
-glibc=$(objdump -T usr/bin/tactus | sed -n 's/.*GLIBC_\([0-9.]*\).*/\1/p' | sort -V | tail -n 1)
+glibc=$(objdump -p usr/bin/tactus | sed -n 's/GLIBC_ABI_DT_RELR/GLIBC_2.36/; s/.*GLIBC_\([0-9.]*\).*/\1/p' | sort -V | tail -n 1)
 install -D -t DEBIAN "$here/postinst" "$here/prerm"
 echo /etc/tactus/node.toml >DEBIAN/conffiles
 echo 'activate-noawait ldconfig' >DEBIAN/triggers
