@@ -120,7 +120,7 @@ impl Supervisor {
         let employed = self.spare.take().map(employ).filter(io::Result::is_ok);
         match employed.unwrap_or_else(|| Spare::fork(work).and_then(employ)) {
             Ok((pid, pidfd)) => {
-                self.workers.push(Worker { pid, pidfd, socket, killed: false, _lock: lock })
+                self.workers.push(Worker { pid, pidfd, socket, killed: false, _lock: lock });
             }
             Err(error) => start::report_failure(&socket, &error),
         }
