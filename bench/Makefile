@@ -45,7 +45,8 @@ build/quic: bare/examples/quic.rs bare/Cargo.toml bare/Cargo.lock | build
 	$(CARGO) --example quic --features quic --manifest-path bare/Cargo.toml
 	cp build/cargo/release/examples/quic $@
 
-build/generate: $(wildcard ../load/Cargo.toml ../load/src/*.rs ../load/examples/*.rs) | build
+build/generate: $(wildcard ../load/Cargo.toml ../load/src/*.rs ../load/examples/*.rs \
+		../base/host/src/*.rs) | build
 	$(CARGO) --example generate --manifest-path ../load/Cargo.toml
 	cp build/cargo/release/examples/generate $@
 

@@ -138,7 +138,6 @@ impl Deployment {
             health,
             next_trim: None,
             emptied: None,
-
             // A real-time loop that stayed awake would keep an ordinary caller off its core.
             tempo: (!is_realtime).then(Tempo::default),
         };

@@ -1,7 +1,7 @@
 //! What lives on a class's thread.
 //!
 //! Nothing here is `async`, on purpose. An `async fn` is compiled in the crate that awaits it, with
-//! all that it spawns; that would be the binary's crate, which is built small and so slow.
+//! all that it spawns; that would be the commands' crate, which is built small and so slow.
 
 use std::cell::Cell;
 use std::collections::HashMap;

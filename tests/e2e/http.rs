@@ -43,6 +43,7 @@ fn other_paths_are_answered() {
     assert_eq!(send("GET", &format!("{}/healthz", node.listen), &[], ()).text(), "ok\n");
     assert_eq!(send("GET", &format!("{}/healthz", node.strict_listen), &[], ()).text(), "ok\n");
     node.post("", noise(8 << 20)).problem(404, "no workflow is named `w`");
+    send("GET", &format!("{}/v1/workflows", node.listen), &[], ()).problem(404, "/invoke/NAME");
     send("GET", &format!("{}/v1/workflows", node.listen), &[], ()).problem(404, "control port");
     send("GET", &format!("{}/w", node.listen), &[], ()).problem(404, "/invoke/NAME");
 }

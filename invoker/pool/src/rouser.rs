@@ -25,26 +25,31 @@ impl Rouser {
     /// Rings if there are new jobs, and says whether. They are `early` if the loop has more requests to read.
     pub fn ring(&mut self, link: &Link, pid: Option<Pid>, early: bool, now: Instant) -> bool {
         let jobs = std::mem::take(&mut self.unrung);
+        self.foretell(link, jobs > 0, early);
+        if jobs == 0 {
+            return false;
+        }
+        let ring = || link.worker_bell.ring();
+        let was_asleep = match pid {
+            Some(pid) if jobs >= WORTH_A_CORE && self.is_in_the_way(link, now) => {
+                wake_elsewhere(pid, ring)
+            }
+            _ => ring(),
+        };
+        self.was_awake = !was_asleep;
+        true
+    }
 
+    fn foretell(&mut self, link: &Link, has_jobs: bool, early: bool) {
         let forecast = match self.forecast {
-            _ if early && jobs > 0 => Forecast::Soon,
+            _ if early && has_jobs => Forecast::Soon,
             Forecast::Soon if !early => Forecast::Lull,
-            _ if jobs > 0 => Forecast::Unknown,
+            _ if has_jobs => Forecast::Unknown,
             same => same,
         };
         if std::mem::replace(&mut self.forecast, forecast) != forecast {
             link.set_forecast(forecast);
         }
-        if jobs > 0 {
-            let ring = || link.worker_bell.ring();
-
-            self.was_awake =
-                !match pid.filter(|_| jobs >= WORTH_A_CORE && self.is_in_the_way(link, now)) {
-                    Some(pid) => wake_elsewhere(pid, ring),
-                    None => ring(),
-                };
-        }
-        jobs > 0
     }
 
     /// On a machine that is mostly busy, the kernel does not look for an idle core. It wakes a thread

@@ -129,7 +129,6 @@ impl Site {
         if orders.is_empty() {
             return Ok(());
         }
-
         let is_pips = |key: &str| {
             key.starts_with("PIP_")
                 || key.starts_with("SSL_CERT_")

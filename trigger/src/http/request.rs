@@ -18,7 +18,6 @@ use tactus_shm::Buffer;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::meter::LEAST_PROGRESS;
-
 use super::{Source, cloudevents};
 use crate::Workflow;
 
