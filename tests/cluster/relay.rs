@@ -223,6 +223,7 @@ fn no_run_fails_through_deploys_a_drain_and_an_orderly_stop() {
 fn every_reply_is_right_when_one_packet_in_twenty_is_lost() {
     let cluster = Cluster::apart(1, &[""; 3]);
     cluster.on(0, |node| deploy_ring(node, ""));
+    cluster.network().split_batches();
     cluster.hosts.iter().for_each(|host| host.lose(5));
     cluster.on(0, |node| {
         thread::scope(|scope| {

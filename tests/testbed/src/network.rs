@@ -19,7 +19,7 @@ pub struct Network {
     // These go before the switch, which takes their interfaces with it.
     pub(crate) rdma: Mutex<Vec<RdmaDevice>>,
     pub(crate) switch: Host,
-    hosts: Mutex<Vec<Host>>,
+    pub(crate) hosts: Mutex<Vec<Host>>,
 }
 
 /// A machine with `lo`, and `eth0` on the switch.

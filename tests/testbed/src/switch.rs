@@ -36,9 +36,11 @@ impl Drop for RdmaDevice {
 }
 
 impl Network {
-    /// Has each host get packets as a wire would carry them, where veth would pass a sender's batch on whole.
+    /// Has the hosts send packets as a wire would carry them, where veth would pass a batch on whole, to be
+    /// counted and lost as one.
     pub fn split_batches(&self) {
-        self.switch.ip("link set group 0 gso_max_segs 1");
+        let hosts = self.hosts.lock().expect("no test has panicked");
+        hosts.iter().for_each(|host| host.ip("link set eth0 gso_max_segs 1"));
     }
 
     /// Loses this share of the packets for some UDP ports, which are listed as nftables does.
