@@ -69,6 +69,36 @@ fn a_module_may_import_any_wasi_call_but_not_reach_outside_its_memory() {
 }
 
 #[test]
+fn each_instance_has_only_zeros_and_only_its_own_pages() {
+    let node = Node::start();
+    let command = |pages: u32, more: u32, last: &str| {
+        let module = format!(
+            r#"(module (memory (export "memory") {pages} {most})
+              (func (export "_start") (local $at i32) (local $end i32)
+                (if (i32.ne (memory.grow (i32.const {more})) (i32.const {pages})) (then unreachable))
+                (if (i32.ne (memory.grow (i32.const 1)) (i32.const -1)) (then unreachable))
+                (local.set $end (i32.mul (memory.size) (i32.const 65536)))
+                (loop
+                  (if (i32.load (local.get $at)) (then unreachable))
+                  (br_if 0 (i32.lt_u (local.tee $at (i32.add (local.get $at) (i32.const 4))) (local.get $end))))
+                (memory.fill (i32.const 0) (i32.const 1) (local.get $end))
+                {last}))"#,
+            most = pages + more
+        );
+        Kind::Wasi.key(node.write(&format!("{pages}-{more}.wat"), module))
+    };
+    // Their sizes rise and fall, and one is too large to be used again.
+    let sizes = [(1, 3), (2, 0), (17, 1), (1, 30), (3, 40), (1, 0)];
+    let stages = sizes.map(|(pages, more)| command(pages, more, ""));
+    node.deploy("", &stages.each_ref().map(String::as_str)).ok();
+    (0..3).for_each(|_| _ = node.call("").bytes());
+
+    let trespass = command(1, 1, "(i32.store8 (local.get $end) (i32.const 1))");
+    node.deploy("", &[&stages[0], &trespass]).ok();
+    node.call("").problem(502, "out of bounds");
+}
+
+#[test]
 fn a_program_that_cannot_run_fails_the_deploy() {
     let node = Node::start();
     node.write("plain", "echo");

@@ -10,6 +10,8 @@ use tempfile::NamedTempFile;
 use wasmer::sys::{Cranelift, EngineBuilder, Features, NativeEngineExt};
 use wasmer::{Engine, Module};
 
+use super::memories::Memories;
+
 /// Leaves machine code at `job.code`, unless code that this engine can load is there already.
 pub(crate) fn compile(job: &Compile) -> Result<()> {
     if load(&job.code).is_ok() {
@@ -34,7 +36,8 @@ pub(crate) fn compile(job: &Compile) -> Result<()> {
 
 #[expect(unsafe_code, reason = "Wasmer cannot tell machine code that it made from any other")]
 pub(super) fn load(code: &Path) -> Result<(Engine, Module)> {
-    let engine = Engine::headless();
+    let mut engine = Engine::headless();
+    engine.set_tunables(Memories);
     // SAFETY: `compile` wrote this file whole, in the node's own folder. Wasmer refuses one from
     // another version of itself, or for another processor.
     let module = unsafe { Module::deserialize_from_file(&engine, code) };

@@ -5,6 +5,8 @@ mod code;
 pub mod fuzzing;
 mod guest;
 mod handler;
+mod memories;
+mod space;
 mod wasi;
 
 use std::sync::Arc;
