@@ -195,8 +195,7 @@ pub enum Command {
     },
     #[command(hide = true)]
     Walls,
-    #[command(hide = true)]
-    Watchdog { node: i32 },
+
     #[command(hide = true)]
     Supervisor { padding: String },
     #[command(hide = true)]

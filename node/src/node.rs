@@ -113,7 +113,7 @@ pub struct Node {
     disk: Arc<Disk>,
     /// In a cluster, where new runs are stored instead.
     jetstream: Option<Arc<JetStream>>,
-    helpers: JoinHandle<io::Result<Infallible>>,
+    supervisor: JoinHandle<io::Result<Infallible>>,
     api: JoinHandle<()>,
     /// Where programs on this host attach.
     local: JoinHandle<()>,
@@ -124,7 +124,7 @@ pub struct Node {
 
 impl Node {
     /// Starts a node with all that was deployed in its home. It must run on the main thread of the
-    /// `tactus` binary, which it starts again as its helpers and workers.
+    /// `tactus` binary, which it starts again as its supervisor.
     pub async fn start(config: Config) -> Result<Self> {
         let (home, host) = (config.home.clone(), Host::probe()?);
         let file = config.read(&host)?;
@@ -168,7 +168,7 @@ impl Node {
         let artifacts = Artifacts::open(home.artifacts(), home.run())?;
 
         let walls = probe_walls()?;
-        let (launcher, helpers) = Launcher::new(&host)?;
+        let (launcher, supervisor) = Launcher::new()?;
         let installer = Installer::new(
             &config,
             artifacts.clone(),
@@ -190,19 +190,19 @@ impl Node {
         let replica = Replica::new(catalogue, artifacts, vault, reconciler.clone());
         let own = invoke_route(roster.classes[BEST_EFFORT].the_loop.mailbox.clone())
             .merge(metrics::route(reconciler.clone()));
-        let (helpers, router, membership) = match cluster {
+        let (supervisor, router, membership) = match cluster {
             Some((nats, key)) => {
                 // First, so that a node that is refused has started no process.
                 let arrival = Cluster::new(replica, nats, &key, home.cluster())?.arrive().await?;
-                let (helpers, membership) = (spawn_local(helpers), arrival.join().await?);
+                let (supervisor, membership) = (spawn_local(supervisor), arrival.join().await?);
                 let controller = Controller::new(membership.cluster.clone(), commons.backend);
-                (helpers, api::router(controller, home.token()?, own), Some(membership))
+                (supervisor, api::router(controller, home.token()?, own), Some(membership))
             }
             None => {
-                let helpers = spawn_local(helpers);
+                let supervisor = spawn_local(supervisor);
                 let alone = Alone::start(replica, home.cluster()).await;
                 let controller = Controller::new(alone, commons.backend);
-                (helpers, api::router(controller, home.token()?, own), None)
+                (supervisor, api::router(controller, home.token()?, own), None)
             }
         };
         roster.open(listeners).await?;
@@ -227,7 +227,7 @@ impl Node {
             membership,
             disk,
             jetstream,
-            helpers,
+            supervisor,
             api,
             local,
             exporter,
@@ -239,12 +239,12 @@ impl Node {
     /// Waits until the node cannot go on, and says why.
     pub async fn failure(&mut self) -> anyhow::Error {
         let expelled = async { Some(self.membership.as_mut()?.failure().await) };
-        let helpers = tokio::select! {
+        let supervisor = tokio::select! {
             Some(why) = expelled => return why.into(),
-            helpers = &mut self.helpers => helpers,
+            supervisor = &mut self.supervisor => supervisor,
         };
-        let Err(error) = helpers.unwrap_or_else(|error| Err(error.into()));
-        anyhow::Error::from(error).context("cannot keep the supervisor and the watchdog running")
+        let Err(error) = supervisor.unwrap_or_else(|error| Err(error.into()));
+        anyhow::Error::from(error).context("cannot keep the supervisor running")
     }
 
     /// Takes no new request, answers those in progress, and lets the workers run their stop hooks.

@@ -71,8 +71,7 @@ impl Outgoing {
     pub fn begin(&mut self, version: u64, note: &Note) -> &mut Self {
         self.head.clear();
         self.parts.clear();
-        let head = postcard::to_extend(&(version, note), std::mem::take(&mut self.head));
-        self.head = head.expect("a note is plain data");
+        postcard::to_extend(&(version, note), &mut self.head).expect("a note is plain data");
         // Only a failure's text or a join of very many branches makes one this long.
         if self.head.len() > INLINE {
             self.parts.push(self.head.split_off(0).into());

@@ -68,9 +68,9 @@ fn a_killed_supervisor_leaves_no_orphan() {
     let node = forking("", "wait");
     thread::scope(|scope| {
         scope.spawn(|| node.call("").problem(502, "supervisor"));
-        let sleeps = until_forked(&node);
+        let orphans = [until_forked(&node), node.processes("tactus watchdog")].concat();
         kill(node.processes("tactus supervisor")[0], Signal::KILL);
-        eventually("they are gone", || !sleeps.iter().any(|&pid| is_alive(pid)));
+        eventually("they are gone", || !orphans.iter().any(|&pid| is_alive(pid)));
     });
 }
 

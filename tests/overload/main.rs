@@ -78,11 +78,31 @@ fn more_strict_spinners_than_cores_lock_up_neither_the_host_nor_the_api() {
     }
 }
 
+/// They end by themselves, which would free the machine if nothing else did. The test then fails.
+#[test]
+fn strict_spinners_that_outlive_the_supervisor_are_ended() {
+    let _alone = machine();
+    let node = Node::start();
+    let spin =
+        "bash -c 'while ((SECONDS < 15)); do :; done; touch $TACTUS_STATE/outlived' spinner &";
+    let spinners = 2 * cores();
+    node.write("spin", format!("#!/bin/sh\n{}wait\n", format!("{spin}\n").repeat(spinners)));
+    node.deploy("qos = 'strict'\ntimeout = '1m'", &["spawn = ['./spin']"]).ok();
+    thread::scope(|scope| {
+        scope.spawn(|| node.call("").problem(502, "supervisor"));
+        eventually("all spin", || node.processes("bash -c while").len() == spinners);
+        kill(node.processes("tactus supervisor")[0], Signal::KILL);
+        eventually("they are gone", || node.processes("bash -c while").is_empty());
+    });
+    assert!(!node.home("state/w/outlived").exists());
+}
+
 #[test]
 fn a_strict_function_may_compute_for_a_second_and_keeps_its_class() {
     let _alone = machine();
     let node = Node::with("qos = 'strict'\nconcurrency = 1", &[&probe(Kind::Dlf)]);
-    // Whichever watchdog there is, the node keeps one running.
+    let watchdogs = usize::from(host_allows_realtime());
+    eventually("it is watched", || node.processes("tactus watchdog").len() == watchdogs);
     for watchdog in node.processes("tactus watchdog") {
         kill(watchdog, Signal::KILL);
         eventually("there is another", || {

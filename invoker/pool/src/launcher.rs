@@ -1,6 +1,5 @@
-//! The node's two helpers: the supervisor, with the line to it, and the watchdog.
+//! Keeping the supervisor running, and the line to it.
 
-use std::cell::Cell;
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -8,7 +7,8 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tactus_host::{Host, Schedule, children};
+use rustix::process::{Pid, getpgid};
+use tactus_host::{Schedule, children};
 use tactus_protocol::{Socket, TITLE_ROOM};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
@@ -18,40 +18,24 @@ use tokio::time::sleep;
 pub struct Launcher(Arc<Socket>);
 
 impl Launcher {
-    /// Returns a launcher, and a future that keeps the helpers running. Poll it on the main thread.
-    /// They exit by themselves once the node is gone.
-    pub fn new(
-        host: &Host,
-    ) -> io::Result<(Self, impl Future<Output = io::Result<Infallible>> + use<>)> {
+    /// Returns a launcher, and a future that keeps the supervisor running. Poll it on the main thread.
+    /// The supervisor exits by itself once the node is gone.
+    pub fn new() -> io::Result<(Self, impl Future<Output = io::Result<Infallible>>)> {
         let (ours, theirs) = Socket::pair()?;
-        let (realtime, inherited) = (host.above_all().is_some(), children::list()?);
+        let inherited = children::list()?;
         children::adopt_orphans(true)?;
         let keep_running = async move {
-            let watchdog = Cell::new(None);
-            let supervise = async {
-                loop {
-                    outlive(
-                        "supervisor",
-                        start("supervisor", " ".repeat(TITLE_ROOM), theirs.duplicate()?.into())?,
-                    )
-                    .await?;
-                    // Its workers have died with it, and what they had started is now the node's.
-                    let is_watchdog = |pid: i32| watchdog.get() == Some(pid as u32);
-                    children::sweep(|pid| {
-                        inherited.contains(&pid) || is_watchdog(pid.as_raw_pid())
-                    })?;
-                }
-            };
-            let watch = async {
-                loop {
-                    let child = start("watchdog", std::process::id().to_string(), Stdio::null())?;
-                    watchdog.set(child.id());
-                    outlive("watchdog", child).await?;
-                }
-            };
-            tokio::select! {
-                failure = supervise => failure,
-                failure = watch, if realtime => failure,
+            loop {
+                let mut supervisor = start(&theirs)?;
+                let group = supervisor.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+                eprintln!("the supervisor ended ({}); starting another", supervisor.wait().await?);
+                sleep(Duration::from_millis(100)).await;
+                // Its workers have died with it, and what they had started is now the node's. That may
+                // be hogging every core, so the watchdog, which is in the supervisor's group, goes last.
+                children::sweep(|pid| {
+                    inherited.contains(&pid) || getpgid(Some(pid)).ok() == group
+                })?;
+                children::sweep(|pid| inherited.contains(&pid))?;
             }
         };
         Ok((Self(Arc::new(ours)), keep_running))
@@ -74,17 +58,12 @@ impl Launcher {
     }
 }
 
-fn start(helper: &str, argument: String, stdin: Stdio) -> io::Result<Child> {
+fn start(line: &Socket) -> io::Result<Child> {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("tactus").arg(helper).arg(argument).stdin(stdin).stdout(Stdio::null());
+    command.arg0("tactus").args(["supervisor", &" ".repeat(TITLE_ROOM)]);
+    command.stdin(line.duplicate()?).stdout(Stdio::null());
     // Workers are forks of the supervisor, and have all that was ever in its memory.
     command.env_clear();
     // Ctrl-C in a terminal is for the node alone, which then drains.
     command.process_group(0).spawn()
-}
-
-async fn outlive(helper: &str, mut child: Child) -> io::Result<()> {
-    eprintln!("the {helper} ended ({}); starting another", child.wait().await?);
-    sleep(Duration::from_millis(100)).await;
-    Ok(())
 }

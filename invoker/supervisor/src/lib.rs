@@ -1,11 +1,13 @@
-//! The parent of every worker.
+//! The parent of every worker, and of the watchdog.
 //!
 //! It is a process apart from the node so that it outlives a `kill -9` of the node, and can then
 //! end the workers and all that they started. It never waits for a child: one that is starved of
 //! CPU must not keep it from killing the one that hogs it.
 
+mod fork;
 mod start;
 mod title;
+mod watchdog;
 
 use std::io;
 use std::time::Duration;
@@ -13,11 +15,12 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::OwnedFd;
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process, wait};
+use rustix::process::{Pid, Signal, WaitOptions, getpgid, getppid, kill_process, wait};
 use tactus_host::{Heirs, Host, Schedule, children, cpu_time_of_children};
 use tactus_protocol::{News, Socket};
 
 use crate::start::Spare;
+use crate::watchdog::Watchdog;
 
 /// How soon to look again while descendants of a dead worker are still dying.
 const SWEEP_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
@@ -43,6 +46,7 @@ struct Supervisor {
     node: Option<Socket>,
     workers: Vec<Worker>,
     spare: Option<Spare>,
+    watchdog: Option<Watchdog>,
     /// Reaped, with their wait status and CPU time. The node is told once their descendants are gone too.
     dead: Vec<(Worker, i32, Duration)>,
 }
@@ -54,13 +58,15 @@ pub fn run(work: fn() -> i32) -> io::Result<()> {
     children::adopt_orphans(true)?;
     start::leave_terminal();
 
-    if let Some(policy) = Host::probe()?.above_all() {
-        policy.apply(None, Heirs::Reset)?;
-    }
+    let above_all = Host::probe()?.above_all();
+    above_all.map_or(Ok(()), |policy| policy.apply(None, Heirs::Reset))?;
     let node = Some(Socket::take_stdin()?);
-    let mut supervisor = Supervisor { node, workers: Vec::new(), spare: None, dead: Vec::new() };
+    let watchdog = getppid().zip(above_all).map(|(node, policy)| Watchdog::new(node, policy));
+    let mut supervisor =
+        Supervisor { node, workers: Vec::new(), spare: None, watchdog, dead: Vec::new() };
     while supervisor.node.is_some() || !supervisor.workers.is_empty() || !supervisor.dead.is_empty()
     {
+        supervisor.watchdog.iter_mut().for_each(Watchdog::keep);
         supervisor.wait_and_kill()?;
         if !supervisor.launch(work) {
             supervisor.keep_spare(work);
@@ -108,7 +114,7 @@ impl Supervisor {
         let (schedule, [socket, log, lock]) = match node.receive::<Schedule, 3>() {
             Ok(request) => request,
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                (self.node, self.spare) = (None, None);
+                (self.node, self.spare, self.watchdog) = (None, None, None);
                 return false;
             }
             // Nothing came; or a request was lost, whose sender then sees its socket close.
@@ -131,6 +137,7 @@ impl Supervisor {
         let mut before = cpu_time_of_children();
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             self.spare.take_if(|spare| spare.pid == pid);
+            self.watchdog.iter_mut().for_each(|watchdog| watchdog.reaped(pid, status));
             if let Some(index) = self.workers.iter().position(|worker| worker.pid == pid) {
                 self.dead.push((self.workers.swap_remove(index), status.as_raw(), Duration::ZERO));
             }
@@ -144,6 +151,7 @@ impl Supervisor {
         let is_live = |pid| {
             let group = getpgid(Some(pid)).ok();
             self.spare.as_ref().is_some_and(|spare| spare.pid == pid)
+                || self.watchdog.as_ref().is_some_and(|watchdog| watchdog.is(pid))
                 || self.workers.iter().any(|worker| worker.pid == pid || Some(worker.pid) == group)
         };
         if children::kill_all_but(is_live)?.is_empty() {

@@ -1,13 +1,9 @@
-//! Starting one worker. It is a fork with no `exec`, which would be half the time of a cold start,
-//! and it is forked before it is needed.
+//! Starting one worker, from a child that is forked before it is needed.
 
-#![expect(
-    unsafe_code,
-    reason = "fork, and a child's changes to its whole process, have no safe wrappers"
-)]
+#![expect(unsafe_code, reason = "changes to a whole process have no safe wrappers")]
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -22,6 +18,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use tactus_host::{Heirs, Schedule};
 use tactus_protocol::{Launch, News, Socket};
 
+use crate::fork::fork;
 use crate::title::Title;
 
 /// The start of the variables that the loader and libc read only as a program starts.
@@ -45,12 +42,9 @@ pub(crate) struct Spare {
 impl Spare {
     pub fn fork(work: fn() -> i32) -> io::Result<Self> {
         let (line, theirs) = Socket::pair()?;
-        // SAFETY: the supervisor has one thread, so the child may allocate and lock as it likes.
-        match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
-            pid if let Some(pid) = Pid::from_raw(pid) => Ok(Self { pid, line }),
-            _ => process::exit(if wait(theirs).is_ok() { work() } else { 1 }),
-        }
+        let keep = Some(theirs.as_raw_fd());
+        let pid = fork(c"tactus-spare", keep, || if wait(theirs).is_ok() { work() } else { 1 })?;
+        Ok(Self { pid, line })
     }
 
     /// Makes it a worker, and does not wait for it to be scheduled. Returns its `pidfd`.
@@ -70,8 +64,6 @@ impl Spare {
 
 /// The life of a spare, until it is a confined worker.
 fn wait(line: Socket) -> io::Result<()> {
-    close_all_but(&line)?;
-    rustix::thread::set_name(c"tactus-spare")?;
     // A function's `kill 0` must reach nothing of anyone else's.
     setpgid(None, None)?;
     let title = Title::find().inspect(|title| title.set(&["spare"]));
@@ -106,17 +98,6 @@ fn become_worker(socket: &Socket, log: OwnedFd, room: Option<Title>) -> io::Resu
     }
     // SAFETY: this process has one thread.
     env.iter().for_each(|(name, value)| unsafe { env::set_var(name, value) });
-    Ok(())
-}
-
-/// Those of the supervisor and its workers, and whatever the node's own parent left open.
-fn close_all_but(socket: &Socket) -> io::Result<()> {
-    let open = fs::read_dir("/proc/self/fd")?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    for descriptor in open.filter(|&one| one > 2 && one != socket.as_raw_fd()).collect::<Vec<_>>() {
-        // SAFETY: their owners are in the supervisor's frames, to which a child never returns.
-        unsafe { libc::close(descriptor) };
-    }
     Ok(())
 }
 

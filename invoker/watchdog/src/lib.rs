@@ -12,24 +12,20 @@ use std::time::Duration;
 use std::{io, thread};
 
 use rustix::process::{Pid, getppid};
-use tactus_host::{Heirs, Host, runnable_threads};
+use tactus_host::{Heirs, Policy, runnable_threads};
 
 use crate::canary::Canaries;
 use crate::hogs::{Census, Probation};
 
 const TICK: Duration = Duration::from_millis(50);
 
-/// Watches the process `node` and its descendants, for as long as that is its parent. A node that
-/// has already gone is never mistaken for the process that adopts its orphans.
-pub fn run(node: i32) -> io::Result<()> {
-    rustix::thread::set_name(c"tactus-watchdog")?;
-    let (Some(node), Some(policy)) = (Pid::from_raw(node), Host::probe()?.above_all()) else {
-        return Ok(());
-    };
+/// Watches the process `node` and its descendants, under `policy`. It goes on while its parent is the
+/// supervisor or, once that has died, the node. So a process that gets a dead node's id is left alone.
+pub fn run(node: Pid, supervisor: Pid, policy: Policy) -> io::Result<()> {
     let canaries = Canaries::release()?;
     policy.apply(None, Heirs::Reset)?;
     let mut probation = Probation::default();
-    while getppid() == Some(node) {
+    while getppid().is_some_and(|parent| parent == supervisor || parent == node) {
         probation.review();
         // With nothing else runnable nothing can be starving, and idle cores stay asleep.
         if runnable_threads() != Some(1) {

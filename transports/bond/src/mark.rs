@@ -48,7 +48,7 @@ impl Mark {
     /// Appends it, and then its length.
     pub fn append_to(&self, head: &mut Vec<u8>) {
         let before = head.len();
-        *head = postcard::to_extend(self, std::mem::take(head)).expect("a mark is plain data");
+        postcard::to_extend(self, head).expect("a mark is plain data");
         head.push((head.len() - before) as u8);
     }
 

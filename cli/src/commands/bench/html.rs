@@ -1,7 +1,7 @@
 //! The report as one page, with no script and nothing to fetch.
 
 use anyhow::Result;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 use plotters::style::RGBColor;
 use tactus_load::{Report, Slice};
 
@@ -28,7 +28,7 @@ pub fn page(results: &Results) -> Result<String> {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { "tactus bench: " (names) }
-                style { (PreEscaped(include_str!("report.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("report.css"))) }
             }
             body {
                 header {
@@ -49,7 +49,7 @@ pub fn page(results: &Results) -> Result<String> {
     Ok(page.into_string())
 }
 
-fn section(outcome: &Outcome, interrupted: bool) -> Result<Markup> {
+fn section(outcome: &Outcome, interrupted: bool) -> Result<Html> {
     let report = &outcome.report;
     let headlines = [
         ("succeeded", Some(rate(report.completed_per_second))),
@@ -84,7 +84,7 @@ fn section(outcome: &Outcome, interrupted: bool) -> Result<Markup> {
     })
 }
 
-fn table<const N: usize>(rows: &[[String; N]]) -> Markup {
+fn table<const N: usize>(rows: &[[String; N]]) -> Html {
     html! {
         @if let Some((heading, rows)) = rows.split_first() {
             div.scroll { table {
@@ -95,7 +95,7 @@ fn table<const N: usize>(rows: &[[String; N]]) -> Markup {
     }
 }
 
-fn requests_over_time(report: &Report) -> Result<Markup> {
+fn requests_over_time(report: &Report) -> Result<Html> {
     // A last slice that is cut short would have rates that mislead.
     let whole = ((span(report) / report.slice_seconds + 1e-6) as usize).max(1);
     let line = |label, color, width, of: fn(&Slice) -> u64| {
@@ -114,7 +114,7 @@ fn requests_over_time(report: &Report) -> Result<Markup> {
     chart("Requests over time", seconds(report), up, &lines)
 }
 
-fn latency_over_time(outcome: &Outcome) -> Result<Markup> {
+fn latency_over_time(outcome: &Outcome) -> Result<Html> {
     let report = &outcome.report;
     let line = |label, color, width, of: fn(&Slice) -> Option<f64>| Line {
         label,
@@ -131,7 +131,7 @@ fn latency_over_time(outcome: &Outcome) -> Result<Markup> {
 }
 
 /// Each further nine gets as much room as the last, as the tail is what matters.
-fn distribution(outcome: &Outcome) -> Result<Markup> {
+fn distribution(outcome: &Outcome) -> Result<Html> {
     let points = outcome.report.distribution.iter();
     let points: Vec<_> =
         points.map(|it| (100.0 / (100.0 - it.percentile), Some(it.latency_us))).collect();
@@ -149,7 +149,7 @@ fn latency_chart(
     across: Axis,
     mut lines: Vec<Line>,
     outcome: &Outcome,
-) -> Result<Markup> {
+) -> Result<Html> {
     if let Some(deadline) = outcome.setup.deadline_us {
         let points = across.ends().map(|x| (x, Some(deadline))).into();
         lines.insert(0, Line { label: "deadline", color: PURPLE, width: 1, points });
@@ -157,7 +157,7 @@ fn latency_chart(
     chart(title, across, Axis::logarithmic(heights(&lines), time), &lines)
 }
 
-fn chart(title: &str, across: Axis, up: Axis, lines: &[Line]) -> Result<Markup> {
+fn chart(title: &str, across: Axis, up: Axis, lines: &[Line]) -> Result<Html> {
     Ok(html! {
         figure {
             figcaption {
@@ -166,7 +166,7 @@ fn chart(title: &str, across: Axis, up: Axis, lines: &[Line]) -> Result<Markup> 
                     span { i style={ "background: rgb(" (red) "," (green) "," (blue) ")" } {} (label) }
                 }
             }
-            div role="img" aria-label=(title) { (PreEscaped(plot::draw(across, up, lines)?)) }
+            div role="img" aria-label=(title) { (Html::from_already_escaped(plot::draw(across, up, lines)?)) }
         }
     })
 }
