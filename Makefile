@@ -8,13 +8,15 @@ export RUST_TEST_THREADS ?= $(shell expr 2 \* $$(nproc))
 STANDALONE := functions/rust functions/examples/vibration functions/examples/camera/grey bench/bare
 LINTERS := .tools/linters/bin
 
-.PHONY: test soak lint plugins fuzz bench
+.PHONY: build test soak lint plugins fuzz bench
 
-test:
+build:
 	tests/setup.sh --build
 	tests/setup.sh & cargo test --locked --workspace --no-run; built=$$?; wait $$! && exit $$built
 	PROFILE=dev transports/install.sh target/debug/plugins
 	cargo build --locked -p tactus-client-c
+
+test: build
 	cargo test --locked --workspace
 	tests/guest/sandbox.sh confinement::
 	tests/guest/channels.sh
