@@ -80,11 +80,11 @@ impl Socket {
         json.truncate(len);
         let lost =
             || io::Error::other("descriptors were lost; is the limit on open files reached?");
-        let descriptors = match control.drain().next() {
-            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
-            _ => Vec::new(),
-        };
-        let mut descriptors = descriptors.into_iter();
+        let rights = control.drain().filter_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
+            _ => None,
+        });
+        let mut descriptors = rights.flatten();
         if json == IN_FILE {
             let file = File::from(descriptors.next().ok_or_else(lost)?);
             // Only a file in memory has seals.
