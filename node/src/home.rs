@@ -8,7 +8,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
-use crate::remove::remove_tree;
+use crate::remove::empty_meanwhile;
 
 /// `$TACTUS_HOME`.
 #[derive(Debug, Clone)]
@@ -61,7 +61,7 @@ impl Home {
         if self.token().unwrap_or_default().is_empty() {
             self.write("token", &hex::encode(rand::random::<[u8; 32]>()))?;
         }
-        remove_tree(&self.run());
+
         // Each by itself, as the folder may be one that the operator made, and others can enter.
         for folder in [
             self.run(),
@@ -75,6 +75,7 @@ impl Home {
         ] {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         }
+        empty_meanwhile(&self.run())?;
         File::options().append(true).create(true).mode(0o600).open(self.catalogue())?;
         Ok(lock)
     }

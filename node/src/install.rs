@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -166,7 +165,8 @@ impl Installer {
 
         let class = &roster.classes[&plan.class.value];
         let id = self.installs.fetch_add(1, Relaxed);
-        let folder = self.home.run().join(format!("{}.{id}", plan.name));
+        // Not by its id, as the folders of a node that was killed may still be there.
+        let folder = self.home.run().join(format!("{}.{:x}", plan.name, rand::random::<u64>()));
 
         let (journal, write) = Journal::new(Pen {
             log,

@@ -29,7 +29,7 @@ use tactus_topics::Topics;
 use tactus_trigger::http::{Certificate, Door, Mailbox};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use crate::backends::realm;
@@ -132,6 +132,7 @@ impl Node {
         tactus_host::reserve_descriptors(&lock)?;
         // If it was started under a real-time policy, that is not for the controller to keep.
         host.ordinary().apply(None, Heirs::Inherit)?;
+        let walls = spawn_blocking(probe_walls);
         let catalogue = Catalogue::open(&home.catalogue())
             .with_context(|| format!("cannot open {}", home.catalogue().display()))?;
         let disk = Arc::new(Disk::open(home.runs())?);
@@ -167,7 +168,7 @@ impl Node {
         let (control_url, vault) = (format!("http://{address}"), Vault(home.secrets()));
         let artifacts = Artifacts::open(home.artifacts(), home.run())?;
 
-        let walls = probe_walls()?;
+        let walls = walls.await??;
         let (launcher, supervisor) = Launcher::new()?;
         let installer = Installer::new(
             &config,

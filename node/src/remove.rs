@@ -3,11 +3,25 @@
 use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::{fs, io, thread};
 
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, renameat, unlinkat};
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 use rustix::process::geteuid;
+
+/// Removes what is in `folder` now, on a thread of its own. What is added later stays.
+pub(crate) fn empty_meanwhile(folder: &Path) -> io::Result<()> {
+    let entries =
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let remove = move || {
+        entries
+            .iter()
+            .filter(|path| fs::remove_file(path).is_err())
+            .for_each(|path| remove_tree(path));
+    };
+    thread::Builder::new().spawn(remove).map(drop)
+}
 
 /// It may have closed folders, and be too deep for any recursion or path. So each folder's own
 /// are moved up to the top, and emptied there. What will not go is tried again at the next start.

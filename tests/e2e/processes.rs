@@ -94,7 +94,10 @@ fn after_kill_9_all_is_deployed_and_nothing_is_orphaned() {
 
     std::fs::remove_dir_all(node.path("")).unwrap();
     node.write("empty", "");
+    std::fs::write(node.home("run/half an upload"), "").unwrap();
+    let stale = Vec::from_iter(std::fs::read_dir(node.home("run")).unwrap().flatten());
     node.up(&[], &[]);
+    eventually("what it left is gone", || !stale.iter().any(|entry| entry.path().exists()));
     assert_eq!(node.post("/next", "a").text(), "c");
     assert_eq!(node.describe()["version"], 2);
 }

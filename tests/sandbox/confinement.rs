@@ -41,7 +41,9 @@ fn a_function_reaches_its_own_files_and_no_others() {
         assert_eq!(json!(own), json!([true, 3, 3, null]));
         assert_eq!(fs::metadata(node.home("state/w/a")).unwrap().mode() & 0o777, 0o751);
 
-        let plans = node.home("run/other.0/files/plans");
+        let unpacked = fs::read_dir(node.home("run")).unwrap().flatten();
+        let mut plans = unpacked.map(|version| version.path().join("files/plans"));
+        let plans = plans.find(|path| path.exists()).unwrap();
         let private =
             ["token", "catalogue.redb", "runs/runs.redb", "secrets/KEY", "state/other/notes"];
         let private: Vec<_> = private
