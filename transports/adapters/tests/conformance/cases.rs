@@ -78,6 +78,8 @@ pub fn loss(bed: &Bed) {
 
 pub fn restart(bed: &Bed) {
     let [mut a, b] = meet(bed);
+    // To dial a peer that is up changes nothing.
+    a.tell("connect");
     drop(b);
     send(&mut a, 1, &[1 << 20]);
     let mut b = bed.probe(1);

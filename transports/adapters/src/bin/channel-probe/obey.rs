@@ -63,7 +63,8 @@ pub async fn run(wiring: Wiring, theirs: &NodeFile, wish: u8) -> Result<()> {
     thread::spawn(move || {
         io::stdin().lines().map_while(Result::ok).try_for_each(|line| typed.send(line))
     });
-    let (mut arrivals, mut next, mut insists, held) = (Vec::new(), 0usize, false, Arc::new(()));
+    let (mut arrivals, mut next, held) = (Vec::new(), 0usize, Arc::new(()));
+    let (mut is_up, mut insists) = (false, false);
     println!("ready");
     loop {
         let line = tokio::select! {
@@ -86,7 +87,8 @@ pub async fn run(wiring: Wiring, theirs: &NodeFile, wish: u8) -> Result<()> {
                 }
             }
             ["connect"] => {
-                insists = true;
+                // The peer may have dialled first, and then no `up` is to come.
+                insists = !is_up;
                 bond.connect(peer);
             }
             ["lane"] => {
@@ -105,11 +107,14 @@ pub async fn run(wiring: Wiring, theirs: &NodeFile, wish: u8) -> Result<()> {
         for arrival in arrivals.drain(..) {
             match arrival {
                 Arrival::Up(_) => {
-                    insists = false;
+                    (is_up, insists) = (true, false);
                     println!("up");
                 }
                 Arrival::Down(_) if insists => bond.connect(peer),
-                Arrival::Down(_) => println!("down"),
+                Arrival::Down(_) => {
+                    is_up = false;
+                    println!("down");
+                }
                 Arrival::Frame { head, mut payload, .. } => {
                     let (number, size) =
                         (usize::from_be_bytes(head[..].try_into()?), payload.len());
