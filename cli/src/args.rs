@@ -195,7 +195,6 @@ pub enum Command {
     },
     #[command(hide = true)]
     Walls,
-
     #[command(hide = true)]
     Supervisor { padding: String },
     #[command(hide = true)]

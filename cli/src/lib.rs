@@ -74,7 +74,6 @@ fn run(command: Command) -> Result<()> {
         Command::Doctor { config, format } => doctor::run(config.as_deref(), format),
         Command::Tsn { command } => tsn::run(command),
         Command::Walls => Ok(serde_json::to_writer(io::stdout(), &tactus_sandbox::Walls::probe())?),
-
         Command::Supervisor { .. } => {
             Ok(tactus_supervisor::run(|| report(tactus_worker::run()).into())?)
         }

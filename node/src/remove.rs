@@ -1,4 +1,4 @@
-//! Removing a tree that a function has had the run of.
+//! Removing a tree, or a lone file, that a function has had the run of.
 
 use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,18 +14,17 @@ use rustix::process::geteuid;
 pub(crate) fn empty_meanwhile(folder: &Path) -> io::Result<()> {
     let entries =
         fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    let remove = move || {
-        entries
-            .iter()
-            .filter(|path| fs::remove_file(path).is_err())
-            .for_each(|path| remove_tree(path));
-    };
-    thread::Builder::new().spawn(remove).map(drop)
+    thread::Builder::new()
+        .spawn(move || entries.iter().for_each(|path| remove_tree(path)))
+        .map(drop)
 }
 
 /// It may have closed folders, and be too deep for any recursion or path. So each folder's own
 /// are moved up to the top, and emptied there. What will not go is tried again at the next start.
 pub(crate) fn remove_tree(root: &Path) {
+    if unlinkat(CWD, root, AtFlags::empty()).is_ok() {
+        return;
+    }
     let Ok(top) = enter(CWD, root) else { return };
     let mut folders = remove_files(&top);
     while let Some(name) = folders.pop() {

@@ -27,13 +27,16 @@ impl Watchdog {
 
     /// Starts it, unless it runs. If that fails, the next call tries again.
     pub fn keep(&mut self) {
+        if self.pid.is_some() {
+            return;
+        }
         let supervisor = getpid();
         let watch = || {
             Title::find().inspect(|title| title.set(&["watchdog"]));
             let outcome = tactus_watchdog::run(self.node, supervisor, self.policy);
             outcome.inspect_err(|error| eprintln!("error: {error}")).map_or(1, |()| 0)
         };
-        self.pid = self.pid.or_else(|| fork(c"tactus-watchdog", None, watch).ok());
+        self.pid = fork(c"tactus-watchdog", None, watch).ok();
     }
 
     /// Hears of each child that has ended.

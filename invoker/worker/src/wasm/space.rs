@@ -66,8 +66,11 @@ impl Space {
     fn set_len(&mut self, len: usize) -> io::Result<()> {
         assert!(len <= ADDRESSABLE);
         if len != self.len {
-            let mut access = MprotectFlags::READ | MprotectFlags::WRITE;
-            access.set(access, len > self.len);
+            let access = if len > self.len {
+                MprotectFlags::READ | MprotectFlags::WRITE
+            } else {
+                MprotectFlags::empty()
+            };
             let from = self.start().wrapping_add(len.min(self.len));
             // SAFETY: the range is in the mapping, and no reference to any of it outlives a host call.
             unsafe { mprotect(from.cast(), len.abs_diff(self.len), access) }?;
